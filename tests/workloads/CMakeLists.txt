@@ -1,0 +1,35 @@
+# Nothing here carries a path to the simulator, so that the same programs run on a real GPU.
+set(CMAKE_SKIP_BUILD_RPATH ON)
+
+add_kernels(workload_kernels kernels.c)
+
+add_library(workload_core STATIC outcome.c gpu.c buffer.c style.c load.c queries.c commands.c)
+target_include_directories(workload_core PUBLIC .)
+target_link_libraries(workload_core PUBLIC workload_kernels Threads::Threads ${CMAKE_DL_LIBS})
+
+# A program on the driver API. LINKED and FUTURE are explained in driver.c.
+function(add_cuda_program name)
+  cmake_parse_arguments(PARSE_ARGV 1 is "LINKED;FUTURE" "" "")
+  add_executable(${name} ${is_UNPARSED_ARGUMENTS} ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/driver.c)
+  target_link_libraries(${name} PRIVATE workload_core $<$<BOOL:${is_LINKED}>:simcuda>)
+  target_compile_definitions(${name} PRIVATE $<$<BOOL:${is_LINKED}>:LINKED> $<$<BOOL:${is_FUTURE}>:FUTURE>
+                             DEFAULT_ROUTE="$<IF:$<BOOL:${is_LINKED}>,link,proc2>")
+  set_target_properties(${name} PROPERTIES SKIP_BUILD_RPATH ON)
+endfunction()
+
+add_cuda_program(workload workload.c LINKED)
+add_cuda_program(workload-unlinked workload.c)
+add_cuda_program(workload-future workload.c LINKED FUTURE)
+add_cuda_program(outsider outsider.c LINKED)
+
+add_executable(loader loader.c)
+target_compile_definitions(loader PRIVATE PLUGIN="liblayer-plugin.so")
+target_link_libraries(loader PRIVATE -Wl,--no-as-needed layer-first layer-second ${CMAKE_DL_LIBS})
+target_link_options(loader PRIVATE "LINKER:--disable-new-dtags,-rpath,$ORIGIN")
+foreach(layer first second plugin)
+  add_library(layer-${layer} SHARED loader_layer.c)
+  target_compile_definitions(layer-${layer} PRIVATE LAYER="${layer}")
+  target_link_libraries(layer-${layer} PRIVATE ${CMAKE_DL_LIBS})
+endforeach()
+target_compile_definitions(layer-plugin PRIVATE IS_PLUGIN)
+add_dependencies(loader layer-plugin)
