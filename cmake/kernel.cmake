@@ -19,23 +19,19 @@ function(add_kernels name source)
             -I${PROJECT_SOURCE_DIR}/src -MD -MF ${stem}.d -MT ${stem}_ptx.c -emit-llvm ${source} -o ${stem}.ll
     COMMAND ${CMAKE_COMMAND} -DFILE=${stem}.ll -P ${scripts}/kernel-entries.cmake
     COMMAND ${clang} ${stem}.ll -o ${stem}.ptx
-    COMMAND ${CMAKE_COMMAND} -DFILE=${stem}.ptx -DSYMBOL=${name}_ptx -DOUTPUT=${stem}_ptx.c
+    COMMAND ${CMAKE_COMMAND} -DFILE=${stem}.ptx -DNAME=${name} -DOUTPUT=${stem}_ptx.c
             -P ${scripts}/kernel-embed.cmake
     DEPENDS ${source} ${scripts}/kernel-entries.cmake ${scripts}/kernel-embed.cmake
     DEPFILE ${stem}.d
     COMMENT "Compiling ${name} to PTX"
     VERBATIM)
-  # Two targets compile the generated file; without a target of its own they would race to generate it.
-  add_custom_target(${name}_ptx DEPENDS ${stem}_ptx.c)
 
-  add_library(${name}_native MODULE ${source} ${stem}_ptx.c ${PROJECT_SOURCE_DIR}/sim/device/native.c)
+  add_library(${name}_native MODULE ${source} ${PROJECT_SOURCE_DIR}/sim/device/native.c)
   target_include_directories(${name}_native PRIVATE ${PROJECT_SOURCE_DIR}/sim/device)
-  target_compile_definitions(${name}_native PRIVATE EMBED_AS=native_ptx)
   target_compile_options(${name}_native PRIVATE -O3 -fno-sanitize=all -Wno-psabi)
   target_link_options(${name}_native PRIVATE -fno-sanitize=all)
   set_target_properties(${name}_native PROPERTIES PREFIX "" OUTPUT_NAME ${name}
                         LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/sim/kernels)
-  add_dependencies(${name}_native ${name}_ptx)
 
   add_library(${name} STATIC ${stem}_ptx.c)
   add_dependencies(${name} ${name}_native)

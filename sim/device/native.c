@@ -1,6 +1,6 @@
 #include "native.h"
 
-_Thread_local struct native_position native_position;
+NATIVE_TLS struct native_position native_position;
 
 /*
  * On x86-64 and AArch64 Linux every integer or pointer argument takes one 64-bit register or stack slot, and surplus

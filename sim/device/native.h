@@ -7,8 +7,8 @@
 
 #define NATIVE_MAX_PARAMETERS 16
 
-/* The PTX built from the same source, as a char array. It pairs a loaded module with its native code. */
-#define NATIVE_PTX "native_ptx"
+/* cmake/kernel-embed.cmake opens the PTX with this comment, followed by the name of the native build. */
+#define NATIVE_MARK "// kernels: "
 
 /* A native_run_fn, which runs every thread of one block. */
 #define NATIVE_RUN "native_run"
@@ -21,5 +21,5 @@ struct native_position {
 };
 
 /* Initial-exec keeps a read down to one instruction. Each kernel file takes 16 bytes of the loader's spare room. */
-extern _Thread_local struct native_position native_position
-    __attribute__((tls_model("initial-exec"), visibility("hidden")));
+#define NATIVE_TLS _Thread_local __attribute__((tls_model("initial-exec"), visibility("hidden")))
+extern NATIVE_TLS struct native_position native_position;

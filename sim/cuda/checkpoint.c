@@ -1,0 +1,144 @@
+#include "checkpoint.h"
+#include "devices.h"
+#include "region.h"
+#include "stream.h"
+#include "vmm.h"
+
+#include <string.h>
+#include <unistd.h>
+
+#define FIRST_DRIVER_WITH_CHECKPOINT 570
+#define FIRST_DRIVER_WITH_PAIRS 580
+
+static CUprocessState state;
+
+static void dawdle(const struct request *request)
+{
+    sleep_until(time_now() + request->delay_ms * MILLISECOND);
+}
+
+static CUresult lock(const struct request *request)
+{
+    if (state != CU_PROCESS_STATE_RUNNING)
+        return CUDA_ERROR_ILLEGAL_STATE;
+    uint64_t deadline = request->timeout_ms ? time_now() + request->timeout_ms * MILLISECOND : NEVER;
+    if (!driver_block(deadline) || !streams_drain(NULL, deadline)) {
+        driver_unblock();
+        return CUDA_ERROR_NOT_READY;
+    }
+    state = CU_PROCESS_STATE_LOCKED;
+    return CUDA_SUCCESS;
+}
+
+static bool is_supported(void)
+{
+    for (size_t i = 0; i < regions.count; i++) {
+        const struct region *region = (struct region *)regions.items[i];
+        if (region->kind == REGION_MANAGED || region->kind == REGION_IPC || region->ipc_exported)
+            return false;
+    }
+    return !vmm_has_imports() && settings.mode != MODE_MIG && settings.mode != MODE_MPS;
+}
+
+static CUresult checkpoint(const struct request *request)
+{
+    if (state != CU_PROCESS_STATE_LOCKED)
+        return CUDA_ERROR_ILLEGAL_STATE;
+    if (!is_supported())
+        return CUDA_ERROR_NOT_SUPPORTED;
+    if (!blocks_save())
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    blocks_evict();
+    dawdle(request);
+    contexts_evict();
+    state = CU_PROCESS_STATE_CHECKPOINTED;
+    return CUDA_SUCCESS;
+}
+
+/* -1 if no card has that UUID. */
+static int card_with(const CUuuid *uuid)
+{
+    for (unsigned card = 0; card < settings.cards; card++) {
+        CUuuid own;
+        card_uuid(card, false, own.bytes);
+        if (!memcmp(&own, uuid, sizeof(own)))
+            return card;
+    }
+    return -1;
+}
+
+/* The pairs must cover every device that the process can see, used or not, and no card may appear twice on a side. */
+static CUresult move_devices(const struct request *request)
+{
+    if (settings.driver < FIRST_DRIVER_WITH_PAIRS)
+        return CUDA_ERROR_NOT_SUPPORTED;
+    unsigned moved_to[MAX_CARDS] = {0}, sources = 0, targets = 0;
+    for (unsigned i = 0; i < request->pair_count; i++) {
+        int from = card_with(&request->pairs[i].oldUuid), to = card_with(&request->pairs[i].newUuid);
+        if (from < 0 || to < 0 || sources & 1u << from || targets & 1u << to)
+            return CUDA_ERROR_INVALID_VALUE;
+        sources |= 1u << from;
+        targets |= 1u << to;
+        moved_to[from] = to;
+    }
+    for (CUdevice device = 0; device_exists(device); device++)
+        if (!(sources & 1u << device_card(device)))
+            return CUDA_ERROR_INVALID_VALUE;
+    devices_move(moved_to);
+    return CUDA_SUCCESS;
+}
+
+static CUresult restore(const struct request *request)
+{
+    if (state == CU_PROCESS_STATE_FAILED)
+        return CUDA_ERROR_OPERATING_SYSTEM;
+    if (state != CU_PROCESS_STATE_CHECKPOINTED)
+        return CUDA_ERROR_ILLEGAL_STATE;
+    CUresult result = request->pair_count ? move_devices(request) : CUDA_SUCCESS;
+    if (result)
+        return result;
+
+    /* From here on, a failure is for good. */
+    state = CU_PROCESS_STATE_FAILED;
+    result = contexts_place();
+    if (result)
+        return result;
+    dawdle(request);
+    if (!blocks_place()) {
+        contexts_evict();
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    }
+    blocks_refill();
+    state = CU_PROCESS_STATE_LOCKED;
+    return CUDA_SUCCESS;
+}
+
+static CUresult unlock(void)
+{
+    if (state != CU_PROCESS_STATE_LOCKED)
+        return CUDA_ERROR_ILLEGAL_STATE;
+    state = CU_PROCESS_STATE_RUNNING;
+    driver_unblock();
+    return CUDA_SUCCESS;
+}
+
+struct reply checkpoint_handle(const struct request *request)
+{
+    if (settings.driver < FIRST_DRIVER_WITH_CHECKPOINT)
+        return (struct reply){.result = CUDA_ERROR_NOT_SUPPORTED};
+    switch (request->verb) {
+    case VERB_GET_THREAD:
+        return (struct reply){.value = gettid()};
+    case VERB_GET_STATE:
+        return (struct reply){.value = state};
+    case VERB_LOCK:
+        return (struct reply){.result = lock(request)};
+    case VERB_CHECKPOINT:
+        return (struct reply){.result = checkpoint(request)};
+    case VERB_RESTORE:
+        return (struct reply){.result = restore(request)};
+    case VERB_UNLOCK:
+        return (struct reply){.result = unlock()};
+    }
+    return (struct reply){.result = CUDA_ERROR_INVALID_VALUE};
+}

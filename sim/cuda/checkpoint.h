@@ -1,0 +1,24 @@
+/*
+ * The driver's checkpoint, as the target process carries it out. control.h brings the requests.
+ */
+#pragma once
+
+#include "common/settings.h"
+#include "driver.h"
+
+enum verb { VERB_GET_THREAD, VERB_GET_STATE, VERB_LOCK, VERB_CHECKPOINT, VERB_RESTORE, VERB_UNLOCK };
+
+struct request {
+    enum verb verb;
+    unsigned timeout_ms; /* 0 for none */
+    unsigned delay_ms;   /* to be spent halfway through */
+    unsigned pair_count;
+    CUcheckpointGpuPair pairs[MAX_CARDS];
+};
+
+struct reply {
+    CUresult result;
+    int value;
+};
+
+struct reply checkpoint_handle(const struct request *request);
