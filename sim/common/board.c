@@ -20,12 +20,14 @@ static int open_folder(int parent, const char *name, int flags, bool *created)
     return openat(parent, name, O_RDONLY | O_DIRECTORY | O_CLOEXEC | flags);
 }
 
-/* Opens a new file or folder to the parent's group if it can enter the parent, and to others if they can write it. */
+/* Opens a new file or folder to the parent's owner, to its group if that can enter, and to others if they can write. */
 static void share_like(int parent, int fd, mode_t access)
 {
     struct stat model;
     if (fstat(parent, &model) < 0)
         return;
+    if (geteuid() == 0 && fchown(fd, model.st_uid, -1) < 0)
+        complain("cannot hand the shared state to user %u: %m", model.st_uid);
     mode_t who = S_IRWXU;
     if (model.st_mode & S_IWOTH)
         who |= S_IRWXG | S_IRWXO;

@@ -34,7 +34,7 @@ enum phase { PHASE_NEW, PHASE_OPEN, PHASE_BLOCKED, PHASE_FORKED };
 
 extern _Atomic enum phase driver_phase;
 
-/* None of these four takes the lock for granted. */
+/* These four are called without the lock. */
 void driver_configure(void);
 CUresult driver_init(unsigned flags);
 CUresult driver_version(int *version);

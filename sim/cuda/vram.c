@@ -1,9 +1,7 @@
 #include "vram.h"
 #include "common/board.h"
 
-#include <sys/mman.h>
 #include <sys/shm.h>
-#include <unistd.h>
 
 #define RESERVED (MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE)
 
@@ -72,7 +70,7 @@ static uint64_t attach_new(void)
     bool attached = attach(id);
     shmctl(id, IPC_RMID, NULL);
     struct shmid_ds status = {
-        .shm_perm = {.uid = geteuid(), .gid = board_file.st_gid, .mode = board_file.st_mode & 0666}};
+        .shm_perm = {.uid = board_file.st_uid, .gid = board_file.st_gid, .mode = board_file.st_mode & 0666}};
     if (!attached || shmctl(id, IPC_SET, &status) < 0)
         return 0;
     return *segment_identity() = (uint64_t)id << 32 | (uint32_t)time_now() | 1;
