@@ -1,13 +1,11 @@
-# Nothing here carries a path to the simulator, so that the same programs run on a real GPU.
-set(CMAKE_SKIP_BUILD_RPATH ON)
-
 add_kernels(workload_kernels kernels.c)
 
 add_library(workload_core STATIC outcome.c gpu.c buffer.c style.c load.c queries.c commands.c)
 target_include_directories(workload_core PUBLIC .)
 target_link_libraries(workload_core PUBLIC workload_kernels Threads::Threads ${CMAKE_DL_LIBS})
 
-# A program on the driver API. LINKED and FUTURE are explained in driver.c.
+# A program on the driver API. It carries no path to the simulator, so that the same file runs on a real GPU.
+# LINKED and FUTURE are explained in driver.c.
 function(add_cuda_program name)
   cmake_parse_arguments(PARSE_ARGV 1 is "LINKED;FUTURE" "" "")
   add_executable(${name} ${is_UNPARSED_ARGUMENTS} ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/driver.c)
@@ -23,9 +21,8 @@ add_cuda_program(workload-future workload.c LINKED FUTURE)
 add_cuda_program(outsider outsider.c LINKED)
 
 add_executable(loader loader.c)
-target_compile_definitions(loader PRIVATE PLUGIN="liblayer-plugin.so")
+target_compile_definitions(loader PRIVATE PLUGIN="$<TARGET_FILE:layer-plugin>")
 target_link_libraries(loader PRIVATE -Wl,--no-as-needed layer-first layer-second ${CMAKE_DL_LIBS})
-target_link_options(loader PRIVATE "LINKER:--disable-new-dtags,-rpath,$ORIGIN")
 foreach(layer first second plugin)
   add_library(layer-${layer} SHARED loader_layer.c)
   target_compile_definitions(layer-${layer} PRIVATE LAYER="${layer}")
@@ -33,3 +30,13 @@ foreach(layer first second plugin)
 endforeach()
 target_compile_definitions(layer-plugin PRIVATE IS_PLUGIN)
 add_dependencies(loader layer-plugin)
+
+# NVIDIA's own libraries as clients of the driver, where the toolkit is installed.
+find_package(CUDAToolkit QUIET)
+foreach(library cudart cudart_static cublasLt)
+  if(TARGET CUDA::${library})
+    add_executable(client-${library} client.c)
+    target_link_libraries(client-${library} PRIVATE CUDA::${library} ${CMAKE_DL_LIBS} Threads::Threads rt)
+    target_compile_definitions(client-${library} PRIVATE $<$<STREQUAL:${library},cublasLt>:CUBLASLT>)
+  endif()
+endforeach()

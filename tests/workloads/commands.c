@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 #include <signal.h>
+#include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
@@ -247,12 +248,14 @@ static bool run_rdma(const struct call *call)
 
 static bool run_future(const struct call *call)
 {
-    CUresult (*fill)(CUdeviceptr, unsigned char, size_t) = driver_future_function();
+    /* It fills with the sum of its arguments, which are many so that the stack and a float register carry some. */
+    CUresult (*fill)(CUdeviceptr, size_t, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, float) =
+        driver_future_function();
     if (!fill)
         return FAIL("the driver has no cuSimFutureFill by this route");
-    unsigned char byte = (unsigned char)call->numbers[1];
-    return driver_succeeded(fill(call->buffer->address, byte, call->buffer->size), "cuSimFutureFill") &&
-           CU(cuCtxSynchronize) && buffer_expect(call->buffer, "constant", byte * UINT64_C(0x01010101));
+    size_t words = call->buffer->size / sizeof(uint32_t);
+    return driver_succeeded(fill(call->buffer->address, words, 1, 2, 4, 8, 16, 32, 64), "cuSimFutureFill") &&
+           CU(cuCtxSynchronize) && buffer_expect(call->buffer, "constant", 127);
 }
 
 /* Like a DataLoader worker: it inherits everything, never uses CUDA, and does not outlive its parent. */
@@ -323,39 +326,43 @@ static const struct command {
     {"share", "bn", "NAME FD: send memory over a Unix socket", run_share, 0},
     {"accept", "wn", "NAME FD: map what another process shared", run_accept, 0},
     {"rdma", "b", "NAME: hand the memory to a network card", run_rdma, 0},
-    {"future", "bn", "NAME BYTE: fill by a function that only the simulator has", run_future, 0},
+    {"future", "b", "NAME: fill by a function that only the simulator has", run_future, 0},
     {"fork", "W", "[exit]: start a child that does not use CUDA, and stays or exits", run_fork, NO_CUDA | IN_LOAD},
     {"exec", "", ": start this program afresh in the same process", run_exec, NO_CUDA | IN_LOAD},
 };
 
-static bool parse_arguments(const struct command *command, char **rest, struct call *call)
+static bool parse_arguments(const struct command *entry, char **rest, struct call *call)
 {
-    for (size_t i = 0; command->kinds[i]; i++) {
-        char kind = command->kinds[i];
+    for (size_t i = 0; entry->kinds[i]; i++) {
+        char kind = entry->kinds[i];
         const char *word = strtok_r(NULL, " \n", rest);
         call->words[i] = word ? word : "";
         if (!word && strchr("bnw", kind))
-            return FAIL("usage: %s %s", command->name, command->help);
+            return FAIL("usage: %s %s", entry->name, entry->help);
         if (word && strchr("bB", kind) && !(call->buffer = buffer_find(word)))
             return false;
         if (word && strchr("nN", kind) && !parse_number(word, &call->numbers[i]))
             return false;
     }
-    return !strtok_r(NULL, " \n", rest) || FAIL("usage: %s %s", command->name, command->help);
+    return !strtok_r(NULL, " \n", rest) || FAIL("usage: %s %s", entry->name, entry->help);
 }
 
-bool command_run(char *line)
+bool command(const char *format, ...)
 {
-    char *rest;
+    char line[COMMAND_BYTES], *rest;
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(line, sizeof line, format, arguments);
+    va_end(arguments);
+
     const char *name = strtok_r(line, " \n", &rest);
-    for (const struct command *command = commands; name && command < commands + COUNT(commands); command++) {
-        if (strcmp(command->name, name) != 0)
+    for (const struct command *entry = commands; name && entry < commands + COUNT(commands); entry++) {
+        if (strcmp(entry->name, name) != 0)
             continue;
-        if (load_running() && !(command->flags & IN_LOAD))
+        if (load_running() && !(entry->flags & IN_LOAD))
             return FAIL("'%s' must wait for 'end-load'", name);
         struct call call = {0};
-        return parse_arguments(command, &rest, &call) && (command->flags & NO_CUDA || gpu_enter()) &&
-               command->run(&call);
+        return parse_arguments(entry, &rest, &call) && (entry->flags & NO_CUDA || gpu_enter()) && entry->run(&call);
     }
     return FAIL("unknown command; see --help");
 }

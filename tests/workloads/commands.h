@@ -3,8 +3,10 @@
 #include <stdbool.h>
 #include <stdio.h>
 
-/* Carries out one line, such as "alloc a plain 600M". The line is cut into words in place. */
-bool command_run(char *line);
+enum { COMMAND_BYTES = 256 };
+
+/* Carries out one line, such as "alloc a plain 600M". */
+__attribute__((format(printf, 1, 2))) bool command(const char *format, ...);
 
 void commands_describe(FILE *out);
 

@@ -7,6 +7,7 @@
 #include <string.h>
 
 struct driver driver;
+void *(*driver_dlsym)(void *library, const char *symbol) = dlsym;
 
 struct function {
     const char *name;
@@ -42,7 +43,7 @@ static void *by_link(const struct function *function)
 static void *by_dlsym(const struct function *function)
 {
     dlerror();
-    void *address = dlsym(library, function->symbols[driver.per_thread]);
+    void *address = driver_dlsym(library, function->symbols[driver.per_thread]);
     /* Triton trusts dlerror over the result. */
     return dlerror() ? NULL : address;
 }
@@ -62,7 +63,7 @@ static uint64_t lookup_flags(void)
 /* As the runtime does: one dlsym, and then the lookup function is asked for itself. */
 static void *lookup_function(int version)
 {
-    __typeof__(cuGetProcAddress_v2) *first = dlsym(library, "cuGetProcAddress_v2");
+    __typeof__(cuGetProcAddress_v2) *first = driver_dlsym(library, "cuGetProcAddress_v2");
     void *address = NULL;
     if (first)
         first("cuGetProcAddress", &address, version, 0, NULL);

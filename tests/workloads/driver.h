@@ -75,6 +75,9 @@ extern struct driver {
 
 #define CU(name, ...) driver_succeeded(driver.name(__VA_ARGS__), #name)
 
+/* What the routes other than "link" start from. A benchmark replaces it to reach the driver past any preload. */
+extern void *(*driver_dlsym)(void *library, const char *symbol);
+
 /* Fills `driver`. The routes are "link", "dlsym", "proc" (cuGetProcAddress of CUDA 11) and "proc2" (of CUDA 12). */
 bool driver_load(const char *route, bool per_thread);
 

@@ -50,7 +50,7 @@ static bool free_pool(struct buffer *buffer)
     return CU(cuMemFreeAsync, buffer->address, gpu->stream) && CU(cuStreamSynchronize, gpu->stream);
 }
 
-static CUmemAllocationProp device_memory(void)
+CUmemAllocationProp device_memory(void)
 {
     return (CUmemAllocationProp){.type = CU_MEM_ALLOCATION_TYPE_PINNED,
                                  .location = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = gpu->device}};

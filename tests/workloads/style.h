@@ -3,6 +3,9 @@
 
 #include "buffer.h"
 
+/* Ordinary memory on the chosen GPU. */
+CUmemAllocationProp device_memory(void);
+
 bool buffer_allocate(const char *name, const char *style, uint64_t size);
 bool buffer_free(struct buffer *buffer);
 

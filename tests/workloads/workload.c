@@ -1,15 +1,12 @@
 /* A CUDA program that knows what its device memory must hold, and nothing about gpudoze. */
 #include <getopt.h>
 #include <inttypes.h>
-#include <stdarg.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 #include "commands.h"
 #include "driver.h"
 #include "load.h"
-
-enum { LINE_BYTES = 256 };
 
 struct options {
     const char *route, *style;
@@ -74,16 +71,6 @@ static bool parse_options(int argc, char **argv, struct options *options)
     return ok && (optind == argc || FAIL("unexpected '%s'; see --help", argv[optind]));
 }
 
-__attribute__((format(printf, 1, 2))) static bool run(const char *format, ...)
-{
-    char line[LINE_BYTES];
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(line, sizeof line, format, arguments);
-    va_end(arguments);
-    return command_run(line);
-}
-
 static bool work_for(uint64_t seconds)
 {
     for (unsigned left = (unsigned)seconds; left;)
@@ -93,18 +80,18 @@ static bool work_for(uint64_t seconds)
 
 static bool run_alone(const struct options *options)
 {
-    return run("alloc a %s %" PRIu64, options->style, options->size) && run("fill a seed %" PRIu64, options->seed) &&
-           run("load %" PRIu64, options->threads) && work_for(options->seconds) && run("end-load") && run("verify") &&
-           run("free a");
+    return command("alloc a %s %" PRIu64, options->style, options->size) &&
+           command("fill a seed %" PRIu64, options->seed) && command("load %" PRIu64, options->threads) &&
+           work_for(options->seconds) && command("end-load") && command("verify") && command("free a");
 }
 
 static bool serve_stdin(void)
 {
     /* Reading ahead would lose the lines that follow an "exec". */
     setvbuf(stdin, NULL, _IONBF, 0);
-    char line[LINE_BYTES];
+    char line[COMMAND_BYTES];
     while (fgets(line, sizeof line, stdin)) {
-        command_run(line);
+        command("%s", line);
         outcome_print();
     }
     return load_stop();
