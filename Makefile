@@ -1,0 +1,55 @@
+# Short names for the usual jobs. CMakeLists.txt describes the build itself.
+BUILD ?= build
+JOBS ?= $(shell nproc)
+SANITIZED = $(BUILD)/sanitized
+PYTEST = $(shell command -v pytest || command -v pytest-3)
+
+# $(call cmake_build,FOLDER,OPTIONS). CMake's own makefiles must not inherit this one's flags.
+define cmake_build
+	@cmake -S . -B $(1) --log-level=WARNING $(2) >/dev/null
+	@env -u MAKEFLAGS -u MAKELEVEL cmake --build $(1) --parallel $(JOBS)
+endef
+
+.PHONY: all demo with-tests test test-plain test-sanitized lint format bench bundle clean
+.NOTPARALLEL:
+
+all:
+	@scripts/deps --check build
+	$(call cmake_build,$(BUILD))
+
+demo:
+	@scripts/deps build
+	$(call cmake_build,$(BUILD))
+	$(BUILD)/gpudoze demo
+
+with-tests:
+	@scripts/deps build test
+	$(call cmake_build,$(BUILD),-DGPUDOZE_TESTS=ON)
+
+test: test-plain test-sanitized
+
+test-plain: with-tests
+	GPUDOZE_BUILD=$(BUILD) $(PYTEST) $(PYTEST_ARGS)
+
+test-sanitized: SANITIZERS = address,undefined
+test-sanitized:
+	@scripts/deps build test
+	$(call cmake_build,$(SANITIZED),-DGPUDOZE_TESTS=ON -DGPUDOZE_SANITIZE=$(SANITIZERS))
+	GPUDOZE_BUILD=$(SANITIZED) $(PYTEST) $(PYTEST_ARGS)
+
+lint: with-tests
+	@scripts/deps lint
+	scripts/lint $(BUILD)
+
+format:
+	@scripts/deps lint
+	scripts/lint --format $(BUILD)
+
+bench: with-tests
+	bench/run $(BUILD)
+
+bundle: with-tests
+	scripts/bundle $(BUILD) $(BUILD)/bundle
+
+clean:
+	rm -rf $(BUILD)
