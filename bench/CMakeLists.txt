@@ -1,0 +1,1 @@
+add_cuda_program(gate gate.c LINKED)

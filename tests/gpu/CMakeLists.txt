@@ -1,0 +1,1 @@
+add_cuda_program(probe probe.c probe_link.c probe_handles.c probe_checkpoint.c LINKED)

@@ -1,0 +1,300 @@
+# shellcheck shell=bash disable=SC2034,SC2154 # variables are shared with common.sh and run
+# The steps of tests/gpu/run. Each runs in a process group and an installation of its own, and fails at the first error.
+
+MIB=$((1 << 20))
+SKIPPED=77
+
+# Name and seconds allowed, with the most telling first in case time runs out.
+steps=(
+    doctor:20 alone:30 parked:60 released:90 routes:60 driver_only:60 graphs:30 oversubscribed:90 kills:120 outsider:60
+    two_gpus:40 demo:60 gate:30 large:150 probe:150
+    torch_training:90 torch_expandable:90 torch_graphs:90 jax:90 cupy:60 triton:90
+)
+
+skip() {
+    echo "$*"
+    exit $SKIPPED
+}
+
+whole_chunks() {
+    echo $(($1 / (2 * MIB) * (2 * MIB)))
+}
+
+# Sets `free` to the GPU's free bytes, as a program without gpudoze finds them.
+read_free() {
+    answer=$(without_gpudoze "$workload" <<<meminfo)
+    free=$(said free)
+}
+
+need_driver_checkpoint() {
+    gpudoze doctor --json | grep -qE '"deepest": *"released"' || skip "this driver or mode cannot release"
+}
+
+# usage: cycle NAME|PID STATE   The log keeps the times.
+cycle() {
+    gpudoze suspend "$1" --to "$2" --json
+    gpudoze resume "$1" --json
+}
+
+# usage: checked_cycle NAME|PID STATE BYTES   Also checks that the GPU got that much back.
+checked_cycle() {
+    read_free
+    local before=$free
+    gpudoze suspend "$1" --to "$2" --json
+    read_free
+    echo "$2: the GPU's free memory rose by $(((free - before) / MIB)) MiB"
+    ((free - before >= $3 * 9 / 10)) || fail "that is too little for $(($3 / MIB)) MiB"
+    gpudoze resume "$1" --json
+}
+
+# Has an outside program hold all but this many bytes, so that a large card needs no large workloads to fill it.
+shrink_card() {
+    start_outside ballast
+    tell ballast meminfo
+    local spare
+    spare=$(whole_chunks $(($(said free) - $1)))
+    ((spare <= 0)) || tell ballast "alloc a plain $spare"
+}
+
+step_doctor() {
+    uname -a
+    nvidia-smi 2>/dev/null || true
+    gpudoze doctor
+}
+
+step_alone() {
+    (without_gpudoze "$workload" --size "$size" --threads 4 --seconds 1)
+}
+
+every_style() {
+    local style part
+    part=$(whole_chunks $((size / 8)))
+    start_daemon
+    start_workload a
+    for style in plain pitch expandable released single aliased shareable pool; do
+        tell a "alloc $style $style $part" "fill $style seed $RANDOM"
+    done
+    tell a "alloc small plain 4096" "fill small seed 1"
+    # The first suspend starts the mover, whose context would count against what is freed.
+    cycle a saved
+    tell a "add plain 1" "flip single 12345"
+    checked_cycle a "$1" $((7 * part))
+    tell a verify "load 4"
+    cycle a "$1"
+    cycle a "$1"
+    tell a end-load verify reset init
+}
+
+step_parked() {
+    every_style parked
+}
+
+step_released() {
+    need_driver_checkpoint
+    every_style released
+}
+
+step_routes() {
+    local route streams
+    start_daemon
+    for route in link dlsym proc proc2; do
+        for streams in "" --per-thread; do
+            start_workload "$route$streams" --route "$route" $streams
+            tell "$route$streams" "alloc a plain 64M" "fill a seed 1" "load 2"
+            cycle "$route$streams" parked
+            tell "$route$streams" end-load "flip a 9" verify
+            stop "$route$streams"
+        done
+    done
+}
+
+step_driver_only() {
+    need_driver_checkpoint
+    start_daemon
+    start_outside a
+    tell a "alloc a plain $size" "fill a seed 1" "load 2"
+    checked_cycle "${pid[a]}" released "$size"
+    tell a end-load verify
+}
+
+step_graphs() {
+    start_daemon "drain_timeout: 300ms"
+    start_workload a
+    tell a "alloc a plain 64M" "fill a seed 1" capture "add a 1"
+    ! gpudoze suspend a || fail "suspended inside a capture"
+    tell a end-capture replay long-kernel
+    ! gpudoze suspend a || fail "suspended under a running kernel"
+    tell a end-kernel
+    cycle a parked
+    tell a replay verify
+}
+
+each_has_resumed() {
+    local count
+    for count in $(gpudoze ps --json | json_numbers resumes); do
+        ((count >= $1)) || return 1
+    done
+    [[ ${count-} ]] || fail "ps lists no workloads"
+}
+
+step_oversubscribed() {
+    local name
+    start_daemon "turn: 100ms"
+    for name in a b c; do
+        start_workload $name
+        tell $name "alloc warm plain 8M" "fill warm seed 1"
+    done
+    cycle a saved
+    shrink_card $((size * 3 / 2))
+    for name in a b c; do
+        tell $name "alloc a plain $size" "fill a seed $RANDOM" "load 4"
+    done
+    wait_until each_has_resumed 5
+    gpudoze ps --json
+    for name in a b c; do
+        tell $name end-load
+    done
+    for name in a b c; do
+        tell $name verify
+    done
+}
+
+kill_movers() {
+    local mover
+    for mover in $(gpudoze ps --json | tr -d ' \n' | grep -oE '"movers":\[[^]]*' | json_numbers pid); do
+        kill -s KILL "$mover"
+    done
+}
+
+kill_daemon() {
+    stop_daemon KILL
+    start_daemon
+}
+
+step_kills() {
+    local victim state command states=(saved parked)
+    (need_driver_checkpoint) && states+=(released)
+    start_daemon
+    start_workload a
+    tell a "alloc a plain $(whole_chunks $((size / 4)))" "fill a seed 1"
+    for victim in kill_movers kill_daemon; do
+        for state in "${states[@]}"; do
+            echo "$victim when $state, then on the way there"
+            gpudoze suspend a --to "$state"
+            $victim
+            gpudoze resume a
+            tell a "add a 1"
+            gpudoze suspend a --to "$state" &
+            command=$!
+            sleep "0.0$((RANDOM % 10))"
+            $victim
+            wait $command || true
+            gpudoze resume a
+            tell a verify
+        done
+    done
+}
+
+step_outsider() {
+    start_daemon
+    start_workload a
+    tell a "alloc a plain $size" "fill a seed 1" "load 2"
+    cycle a saved
+    read_free
+    start outsider without_gpudoze "$build/tests/workloads/outsider" 1 $((free + size)) 200
+    read -r answer <&"${answers[outsider]}"
+    [[ $answer == ok ]] || fail "the outsider said '$answer'"
+    for _ in {1..8}; do
+        cycle a parked
+    done
+    stop outsider
+    read -r answer <&"${answers[outsider]}"
+    (($(said grabs) > 0)) || fail "the outsider never got any memory"
+    tell a end-load verify
+}
+
+step_two_gpus() {
+    [[ $(without_gpudoze "$workload" <<<$'gpu 0\ngpu 1\npeer 0') != *error* ]] || skip "no second GPU with peer access"
+    start_daemon
+    start_workload a
+    tell a "alloc a plain 64M" "fill a seed 1" "gpu 1" "peer 0" "alloc b plain 64M" "fill b seed 2" "add a 1"
+    cycle a parked
+    tell a "add a 2" verify
+}
+
+step_demo() {
+    gpudoze demo
+}
+
+step_gate() {
+    start_daemon
+    # A simulated run checks the steps, often on a busy machine, where a missed target would mean nothing.
+    gpudoze run "$build/bench/gate" ${GPUDOZE_SIMULATE:+--quick} || [[ $? == 3 && ${GPUDOZE_SIMULATE-} ]]
+}
+
+step_large() {
+    start_daemon
+    start_workload a
+    tell a "alloc a plain $large_size" "fill a seed 1"
+    echo "Everything is new:"
+    cycle a parked
+    echo "Nothing has changed:"
+    checked_cycle a parked "$large_size"
+    if (need_driver_checkpoint); then
+        checked_cycle a released "$large_size"
+    fi
+    tell a verify
+}
+
+step_probe() {
+    (without_gpudoze "$build/tests/gpu/probe" "$size")
+}
+
+# usage: same_when_suspended PROGRAM [ARGUMENT...]   Its output must not change when it is suspended at random moments.
+same_when_suspended() {
+    [[ -z ${GPUDOZE_SIMULATE-} ]] || skip "the simulator cannot run the CUDA runtime"
+    local program=("${PYTHON:-python3}" -B "$here/programs/$1" "${@:2}") state states=(parked parked)
+    command -v "${program[0]}" >/dev/null || skip "there is no ${program[0]}"
+    (need_driver_checkpoint) && states=(parked released parked released)
+    "${program[@]}" </dev/null >"$GPUDOZE_DIR/alone"
+
+    # It takes a line for leave to go on, so it cannot end before the last suspend.
+    start_daemon
+    start a "$build/gpudoze" run --name a "${program[@]}"
+    local line
+    for state in "${states[@]}"; do
+        read -r line <&"${answers[a]}" || fail "the program ended early"
+        echo "$line" >>"$GPUDOZE_DIR/suspended"
+        echo >&"${commands[a]}"
+        sleep "0.0$((RANDOM % 10))"
+        cycle a "$state"
+    done
+    echo finish >&"${commands[a]}"
+    cat <&"${answers[a]}" >>"$GPUDOZE_DIR/suspended"
+    wait "${pid[a]}"
+    diff "$GPUDOZE_DIR/alone" "$GPUDOZE_DIR/suspended"
+}
+
+step_torch_training() {
+    same_when_suspended torch_training.py
+}
+
+step_torch_expandable() {
+    PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True same_when_suspended torch_training.py
+}
+
+step_torch_graphs() {
+    same_when_suspended torch_graphs.py
+}
+
+step_jax() {
+    same_when_suspended jax_training.py
+}
+
+step_cupy() {
+    same_when_suspended cupy_arrays.py
+}
+
+step_triton() {
+    same_when_suspended triton_kernel.py
+}
