@@ -1,0 +1,82 @@
+"""Talks to tests/workloads/workload, a line at a time. `workload --help` lists its commands."""
+
+import os
+import select
+
+from processes import PATIENCE, wait_until
+
+OUT_OF_MEMORY = 2
+WRONG_DATA = -1
+
+
+class Program:
+    def __init__(self, name, commands, answers, log, process):
+        self.name = name
+        self.log = log
+        self.process = process
+        self._commands = commands
+        self._answers = answers
+        self._unread = b""
+        self._sent = None
+        self.pid = self.do("pid")["pid"]
+
+    def send(self, command):
+        """Starts a command that may have to wait; `answer` collects its result."""
+        self._sent = command
+        self._commands.write(f"{command}\n".encode())
+
+    def has_answered(self, patience=0):
+        while b"\n" not in self._unread and select.select([self._answers], [], [], patience)[0]:
+            data = os.read(self._answers.fileno(), 4096)
+            assert data, f"{self.name} ended during '{self._sent}': {self.stderr()}"
+            self._unread += data
+        return b"\n" in self._unread
+
+    def line(self):
+        assert self.has_answered(PATIENCE), f"{self.name} never answered '{self._sent}': {self.stderr()}"
+        line, self._unread = self._unread.split(b"\n", 1)
+        return line.decode()
+
+    def answer(self):
+        line = self.line()
+        word, *pairs = line.split()
+        assert word == "ok", f"{self.name} answered '{self._sent}' with '{line}'"
+        return {key: int(text) if text.isdigit() else text for key, text in (pair.split("=") for pair in pairs)}
+
+    def do(self, *commands):
+        """Each must succeed. Returns what the last one said."""
+        for command in commands:
+            self.send(command)
+            said = self.answer()
+        return said
+
+    def error(self, command):
+        """It must fail. Returns the code."""
+        self.send(command)
+        line = self.line()
+        assert line.startswith("error "), f"{self.name} answered '{command}' with '{line}'"
+        return int(line.split()[1])
+
+    def hold(self, size, style="plain", buffer="a"):
+        """Allocates and fills a buffer, with data unlike any other process's or buffer's."""
+        self.do(f"alloc {buffer} {style} {size}", f"fill {buffer} seed {self.pid * 128 + ord(buffer[-1])}")
+        return self
+
+    def wait_for_progress(self):
+        """Waits until every thread of the load has done a whole round from now."""
+        rounds = self.do("progress")["rounds"]
+        wait_until(lambda: self.do("progress")["rounds"] > rounds + 1, f"{self.name} to get on with its work")
+
+    def stderr(self):
+        return self.log.read_text(errors="replace")
+
+    def hang_up(self):
+        self._commands.close()
+
+    def finish(self):
+        self.hang_up()
+        assert self.process.wait(PATIENCE) == 0, self.stderr()
+
+    def close(self):
+        self.hang_up()
+        self._answers.close()

@@ -1,0 +1,185 @@
+"""What the commands say, above all to someone who has made a mistake."""
+
+import json
+import signal
+
+import pytest
+from machine import BIG, CARD, SMALL
+from processes import wait_until
+
+COMMANDS = ["run", "daemon", "ps", "suspend", "resume", "doctor", "demo"]
+
+
+@pytest.fixture
+def no_gpu(machine):
+    del machine.env["GPUDOZE_SIMULATE"]
+    if machine.execute([machine.tool("workload-unlinked"), "--size", 8]).returncode == 0:
+        pytest.skip("this machine has a real GPU")
+    return machine
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_help(machine, command):
+    assert command in machine.gpudoze("--help").stdout
+    result = machine.gpudoze(command, "--help")
+    assert (result.returncode, result.stderr) == (0, "")
+    assert f"gpudoze {command}" in result.stdout
+
+
+@pytest.mark.parametrize(
+    ("arguments", "mentions"),
+    [
+        (["frobnicate"], ["frobnicate", "suspend"]),
+        (["ps", "--frob"], ["--frob"]),
+        (["ps", "extra"], ["extra"]),
+        (["run"], ["COMMAND"]),
+        (["suspend"], ["NAME"]),
+        (["suspend", "a", "--to"], ["--to"]),
+        (["suspend", "a", "--to", "asleep"], ["asleep", "saved", "parked", "released"]),
+        (["suspend", "a", "--to", "running"], ["saved", "parked", "released"]),
+        *((["run", "--memory", size, "true"], ["G"]) for size in ["20", "lots", "-1G", "1e99T", "nanG", "20X", ""]),
+        *((["run", "--idle", time, "true"], ["ms"]) for time in ["10", "soon", "-1s", "1e99d"]),
+        *((["run", "--name", name, "true"], ["letters"]) for name in ["123", "a b", "a/b", "x" * 64, "", "a\nb"]),
+    ],
+    ids=lambda value: repr(" ".join(value))[:40],
+)
+def test_a_mistyped_command_line_gets_one_line_that_says_what_is_accepted(machine, arguments, mentions):
+    line = machine.refusal(*arguments, status=2)
+    assert [word for word in mentions if word not in line] == [], line
+
+
+@pytest.mark.parametrize("spelling", ["48M", "48MB", "48MiB", "48 mib", "0.046875G", "49152K"])
+def test_sizes_are_binary_whatever_their_spelling(machine, spelling):
+    assert machine.run("a", "--memory", spelling).do("meminfo")["total"] == 3 * SMALL
+
+
+@pytest.mark.parametrize("command", ["suspend", "resume"])
+def test_an_unknown_name_gets_the_known_ones(machine, command):
+    machine.run("chat").hold(SMALL)
+    line = machine.refusal(command, "caht")
+    assert "caht" in line and "chat" in line
+    assert "4194305" in machine.refusal(command, 4194305)
+
+
+@pytest.mark.parametrize("value", ["lots", "0x1GiB", "1x"])
+def test_a_bad_simulated_machine_gets_an_example(machine, value):
+    assert "2x512MiB" in machine.refusal("run", "true", env={"GPUDOZE_SIMULATE": value})
+
+
+def test_ps_never_starts_a_daemon(machine):
+    result = machine.gpudoze("ps")
+    assert result.returncode == 0 and "daemon" in result.stdout + result.stderr
+    listing = machine.json("ps")
+    assert (listing["daemon"], listing["workloads"]) == (None, [])
+
+
+def test_ps_agrees_with_the_card(machine):
+    machine.simulate(cards=2)
+    daemon = machine.start_daemon()
+    machine.run("chat").hold(BIG)
+    machine.cycle("chat")
+    machine.suspend("chat")
+
+    listing, card = machine.json("ps"), machine.card()
+    assert listing["simulated"] and listing["daemon"]["pid"] == daemon.pid
+    assert [gpu["index"] for gpu in listing["gpus"]] == [0, 1]
+    gpu = listing["gpus"][0]
+    assert (gpu["uuid"], gpu["total"], gpu["free"]) == (card["uuid"], CARD, CARD - card["used"])
+    (mover,) = (mover["pid"] for mover in listing["daemon"]["movers"] if mover["gpu"] == 0)
+    assert gpu["mover"] == machine.used_by(mover) > 0 and not gpu["dedicated"]
+
+    (entry,) = listing["workloads"]
+    assert (entry["suspends"], entry["resumes"], entry["bytes_resident"]) == (2, 1, 0)
+    assert entry["bytes_total"] >= BIG and entry["bytes_image"] >= BIG
+    assert entry["last_suspend"]["seconds"] > 0 and entry["last_resume"]["seconds"] > 0
+
+
+def test_a_simulated_figure_says_so(machine):
+    machine.run("chat").hold(SMALL)
+    for command in (["suspend", "chat"], ["ps"], ["resume", "chat"], ["doctor"]):
+        assert "simulated" in machine.gpudoze(*command).stdout.lower()
+        assert machine.json(*command)["simulated"] is True
+
+
+def test_doctor_on_a_machine_that_supports_everything(machine):
+    machine.simulate(cards=2)
+    report = machine.json("doctor")
+    assert report["ok"] and report["checks"]
+    assert all(check["name"] and check["ok"] and check["detail"] for check in report["checks"])
+    assert [(gpu["index"], gpu["uuid"], gpu["total"], gpu["deepest"], gpu["limit"]) for gpu in report["gpus"]] == [
+        (index, machine.card(index)["uuid"], CARD, "released", None) for index in (0, 1)
+    ]
+
+
+def test_doctor_without_a_gpu(no_gpu):
+    result = no_gpu.gpudoze("doctor", "--json")
+    report = json.loads(result.stdout)
+    assert (result.returncode, report["ok"], report["simulated"], report["gpus"]) == (1, False, False, [])
+    assert any(not check["ok"] and check["detail"] for check in report["checks"])
+
+
+def test_run_never_falls_back_on_the_simulator(no_gpu):
+    result = no_gpu.gpudoze("run", no_gpu.tool("workload-unlinked"), "--size", SMALL)
+    assert result.returncode != 0 and "ok" not in result.stdout.split()
+
+
+def test_the_demo_falls_back_on_the_simulator_and_says_so(no_gpu):
+    result = no_gpu.gpudoze("demo")
+    assert result.returncode == 0, result.stderr
+    assert "simulat" in result.stdout.lower()
+    wait_until(lambda: not no_gpu.running(), "the demo to clean up after itself")
+
+
+def test_the_demo_hands_the_card_round_three_services(machine):
+    report = machine.json("demo")
+    assert report["simulated"] and report["intact"]
+    handovers = report["handovers"]
+    assert len({handover["to"] for handover in handovers}) == 3
+    assert all(handover["from"] != handover["to"] and handover["seconds"] > 0 for handover in handovers)
+    assert any(handover["bytes_copied"] > 0 for handover in handovers)
+
+
+@pytest.mark.parametrize(
+    ("text", "mention"),
+    [
+        ("tunr: 1s", "tunr"),
+        ("park_after: 5", "park_after"),
+        ("host_memory: plenty", "host_memory"),
+        ("dedicated: some", "dedicated"),
+        ("dedicated: [7]", "7"),
+        ("drain_timeout: [1s]", "drain_timeout"),
+        ("group: no-such-group", "no-such-group"),
+        ("turn: 2s", "turn"),
+        ("a: b: c", ""),
+    ],
+)
+def test_a_bad_configuration_is_refused_with_its_line(machine, text, mention):
+    machine.config.write_text(f"# settings\nturn: 1s\n{text}\n")
+    line = machine.refusal("daemon", "--config", machine.config).replace(str(machine.config), "")
+    assert mention in line and "3" in line
+
+
+def test_a_missing_or_huge_configuration_is_refused(machine):
+    assert "config.yaml" in machine.refusal("daemon", "--config", machine.config)
+    machine.config.write_text("# padding\n" * 200_000)
+    assert "config.yaml" in machine.refusal("daemon", "--config", machine.config)
+
+
+def test_sighup_reloads_and_a_bad_file_changes_nothing(machine):
+    def dedicated():
+        return machine.json("ps")["gpus"][0]["dedicated"]
+
+    daemon = machine.start_daemon()
+    machine.configure(dedicated="all")
+    daemon.send_signal(signal.SIGHUP)
+    wait_until(dedicated, "the new setting")
+    machine.configure(dedicated="[]", nonsense=1)
+    daemon.send_signal(signal.SIGHUP)
+    wait_until(lambda: "nonsense" in daemon.log.read_text(), "a complaint")
+    assert dedicated()
+
+
+def test_a_second_daemon_does_not_displace_one_started_by_hand(machine):
+    daemon = machine.start_daemon()
+    assert "daemon" in machine.refusal("daemon")
+    assert machine.json("ps")["daemon"]["pid"] == daemon.pid

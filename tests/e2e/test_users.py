@@ -1,0 +1,120 @@
+"""Users of one daemon see and control only their own workloads."""
+
+import grp
+import os
+import shutil
+import stat
+
+import pytest
+from machine import BIG, SMALL
+from processes import images
+
+pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="acting as other users needs root")
+
+GROUP = "users"
+
+
+def account(uid, member=True):
+    return {"user": uid, "group": uid, "extra_groups": [grp.getgrnam(GROUP).gr_gid] * member}
+
+
+ALICE, BOB = 61001, 61002
+
+
+@pytest.fixture
+def machine(machine):
+    """The build may lie where other users cannot reach it, so they get a copy."""
+    copy = machine.folder / "installed"
+    for pattern in ["gpudoze*", "*.so", "sim/*.so.1", "sim/sim-stat", "sim/kernels/*", "tests/workloads/workload"]:
+        for file in machine.build.glob(pattern):
+            target = copy / file.relative_to(machine.build)
+            target.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(file, target)
+    for path in [copy, *copy.rglob("*")]:
+        path.chmod(0o755)
+    machine.build = copy
+    return machine
+
+
+@pytest.fixture
+def shared(machine):
+    machine.start_daemon(group=GROUP, turn="50ms")
+    return machine
+
+
+def test_run_needs_no_root(machine):
+    os.chown(machine.dir, ALICE, ALICE)
+    alice = account(ALICE, member=False)
+    program = machine.run("a", **alice).hold(SMALL)
+    machine.suspend("a", "released", **alice)
+    machine.resume("a", **alice)
+    program.do("verify")
+    assert os.stat(f"/proc/{machine.json('ps', **alice)['daemon']['pid']}").st_uid == ALICE
+
+
+def test_another_user_cannot_see_suspend_or_resume_a_workload(shared):
+    alice, bob = account(ALICE), account(BOB)
+    program = shared.run("secret", **alice).hold(SMALL)
+    assert list(shared.workloads(**alice)) == list(shared.workloads()) == ["secret"]
+    assert shared.workloads(**bob) == {}
+    assert "secret" not in shared.refusal("suspend", "guess", **bob)
+
+    for target in ("secret", program.pid):
+        shared.refusal("suspend", target, **bob)
+    assert shared.ps("secret")["state"] == "running"
+    shared.suspend("secret", **alice)
+    for target in ("secret", program.pid):
+        shared.refusal("resume", target, **bob)
+    assert shared.ps("secret")["state"] == "parked"
+
+    (image,) = images(program.pid)
+    assert shared.execute(["head", "-c1", image], **bob).returncode != 0
+    shared.resume("secret")
+    program.do("verify")
+
+
+def test_another_users_process_cannot_be_suspended_through_the_driver(shared):
+    program = shared.outside(**account(ALICE)).hold(SMALL)
+    shared.refusal("suspend", program.pid, **account(BOB))
+    program.do("verify")
+    shared.suspend(program.pid, "released", **account(ALICE))
+    shared.refusal("resume", program.pid, **account(BOB))
+    shared.resume(program.pid, **account(ALICE))
+    program.do("verify")
+
+
+def test_users_take_turns_and_have_names_of_their_own(shared):
+    first, second = (shared.run("job", **account(uid)).hold(BIG) for uid in (ALICE, BOB))
+    assert shared.workloads(**account(BOB))["job"]["pid"] == second.pid
+    shared.suspend("job", **account(BOB))
+    first.do("verify")
+    shared.resume("job", **account(BOB))
+    second.do("verify")
+
+
+def test_copying_a_workloads_environment_does_not_join_it(shared):
+    program = shared.run("a", **account(ALICE)).hold(SMALL)
+    with open(f"/proc/{program.pid}/environ") as file:
+        environment = dict(entry.split("=", 1) for entry in file.read().split("\0") if entry)
+    copycat = shared.outside(env=environment, **account(BOB)).hold(SMALL)
+    assert shared.workloads(**account(ALICE))["a"]["pids"] == [program.pid]
+    shared.suspend(copycat.pid, **account(BOB))
+    program.do("verify")
+
+
+@pytest.mark.parametrize("settings", [{}, {"group": GROUP}], ids=["no group", "group"])
+def test_strangers_are_kept_out(machine, settings):
+    machine.start_daemon(**settings)
+    program = machine.run("a").hold(SMALL)
+    machine.suspend("a")
+    stranger = account(BOB, member=not settings)
+    machine.refusal("resume", "a", **stranger)
+    assert str(program.pid) not in machine.gpudoze("ps", "--json", **stranger).stdout
+    assert machine.ps("a")["state"] == "parked"
+    assert [path for path in [machine.dir, *machine.dir.rglob("*")] if path.lstat().st_mode & stat.S_IWOTH] == []
+
+
+def test_a_folder_that_belongs_to_someone_else_is_not_trusted(machine):
+    os.chown(machine.dir, BOB, BOB)
+    machine.dir.chmod(0o777)
+    assert str(machine.dir) in machine.refusal("run", "true", **account(ALICE))
