@@ -68,7 +68,7 @@ static nvmlReturn_t copy_text(char *to, unsigned size, const char *text)
 {
     if (strlen(text) >= size)
         return NVML_ERROR_INSUFFICIENT_SIZE;
-    strcpy(to, text);
+    snprintf(to, size, "%s", text);
     return NVML_SUCCESS;
 }
 

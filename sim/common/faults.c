@@ -34,7 +34,7 @@ bool symbol_has_name(const char *symbol, const char *name)
 
 static bool skip(const char **text, const char *word)
 {
-    if (strncmp(*text, word, strlen(word)))
+    if (strncmp(*text, word, strlen(word)) != 0)
         return false;
     *text += strlen(word);
     return true;
@@ -115,7 +115,9 @@ static void log_call(const char *symbol)
 
 static bool rule_fires(struct rule *rule, const char *symbol)
 {
-    if (strcmp(rule->function, "*") && strcmp(rule->function, symbol) && !symbol_has_name(symbol, rule->function))
+    bool matches =
+        !strcmp(rule->function, "*") || !strcmp(rule->function, symbol) || symbol_has_name(symbol, rule->function);
+    if (!matches)
         return false;
     unsigned long call = ++rule->calls;
     return call == rule->nth || (rule->onward && call > rule->nth);

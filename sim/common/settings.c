@@ -36,7 +36,8 @@ static bool parse_cards(const char *text)
         size *= UINT64_C(1024) << 10 * (unit - units);
         end += tolower((unsigned char)end[1]) == 'i' ? 2 : 1;
     }
-    if ((*end && strcasecmp(end, "b")) || cards < 1 || cards > MAX_CARDS || size < FRAME_SIZE || size > MAX_CARD_SIZE)
+    if ((*end && strcasecmp(end, "b") != 0) || cards < 1 || cards > MAX_CARDS || size < FRAME_SIZE ||
+        size > MAX_CARD_SIZE)
         return false;
     settings.cards = cards;
     settings.card_size = size;
@@ -112,9 +113,10 @@ bool settings_load(void)
 void card_uuid(unsigned card, bool instance, char uuid[UUID_SIZE])
 {
     /* The card's number comes early, so that a short prefix tells cards apart, as it does with real ones. */
-    memcpy(uuid, "\x51\x00\x00\x00gpudoze-sim.", UUID_SIZE);
-    uuid[1] = card;
-    uuid[2] = instance;
+    static const char tail[] = "gpudoze-sim.";
+    const char head[] = {0x51, card, instance, 0};
+    for (size_t i = 0; i < UUID_SIZE; i++)
+        uuid[i] = i < sizeof(head) ? head[i] : tail[i - sizeof(head)];
 }
 
 void card_uuid_text(unsigned card, bool instance, char text[UUID_TEXT_SIZE])

@@ -52,7 +52,7 @@ static bool take(unsigned card, enum ledger ledger, uint64_t count, size_t bytes
 {
     while (board_used(card) + bytes <= settings.card_size) {
         struct extents found = find_free(card, ledger, count);
-        if (extents_total(&found) < count) {
+        if (!found.items || extents_total(&found) < count) {
             extents_free(&found);
             return false;
         }

@@ -24,7 +24,7 @@ static int parse_card(const char *text, size_t length)
     for (unsigned card = 0; card < settings.cards && length > strlen("GPU-"); card++) {
         char uuid[UUID_TEXT_SIZE];
         card_uuid_text(card, settings.mode == MODE_MIG && *text == 'M', uuid);
-        if (strncasecmp(uuid, text, length))
+        if (strncasecmp(uuid, text, length) != 0)
             continue;
         if (found >= 0)
             return -1;

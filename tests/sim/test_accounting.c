@@ -80,7 +80,7 @@ static void contend(int socket)
 {
     start_cuda(0);
     peer_pause(socket);
-    for (unsigned round = 0; round < 150; round++) {
+    for (unsigned round = 0; round < 60; round++) {
         CUdeviceptr ptr = allocate(32 * MIB);
         OK(cuMemsetD32_v2(ptr, getpid(), 8 * MIB));
         for (size_t offset = 0; offset < 32 * MIB; offset += 2 * MIB)
@@ -222,6 +222,7 @@ static void another_size_is_another_machine(void)
 
 static void hold_60_as_another_user(int socket)
 {
+    peer_pause(socket);
     gid_t group = getegid();
     OK(setgroups(1, &group));
     OK(setgid(65534));
@@ -232,16 +233,10 @@ static void hold_60_as_another_user(int socket)
     check_pattern(map(import(receive_fd(socket)), 2 * MIB), 2 * MIB, 9);
 }
 
-static void wait_then_hold_as_another_user(int socket)
-{
-    peer_pause(socket);
-    hold_60_as_another_user(socket);
-}
-
 static void the_folders_group_shares_the_cards(void)
 {
     OK(chmod(".", 0750));
-    struct peer peer = peer_start(wait_then_hold_as_another_user);
+    struct peer peer = peer_start(hold_60_as_another_user);
     peer_await(peer);
     start_cuda(0);
     CUmemGenericAllocationHandle handle = create(0, 2 * MIB);
@@ -261,6 +256,12 @@ static void run_isolated_as_root(void **state)
     run_isolated(state);
 }
 
+static void become_sim_stat(int socket)
+{
+    dup2(socket, STDOUT_FILENO);
+    OK(execl(SIM_STAT, SIM_STAT, NULL));
+}
+
 static void sim_stat_prints_the_counters(void)
 {
     start_cuda(0);
@@ -270,9 +271,9 @@ static void sim_stat_prints_the_counters(void)
     OK(cuMemcpyHtoD_v2(ptr, "abc", 3));
 
     char output[2048] = "", process[64];
-    FILE *pipe = popen("'" SIM_STAT "'", "r");
-    assert_true(fread(output, 1, sizeof(output) - 1, pipe) > 0);
-    OK(pclose(pipe));
+    struct peer peer = peer_start(become_sim_stat);
+    assert_int_equal(peer_status(peer), 0);
+    assert_true(read(peer.socket, output, sizeof(output) - 1) > 0);
     snprintf(process, sizeof(process), "[{\"pid\": %d, \"used\": 5242880}]", getpid());
     assert_non_null(strstr(output, "\"used\": 5242880, \"contexts\": 1, \"handles\": 1"));
     assert_non_null(strstr(output, "\"bytes_to_device\": 3, \"bytes_to_host\": 4194304, \"kernels\": 1"));

@@ -1,6 +1,7 @@
 /* The environment's knobs, and how functions are looked up. */
 #include "harness.h"
 
+#include <fcntl.h>
 #include <stdio.h>
 
 #define PER_THREAD CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM
@@ -199,9 +200,7 @@ static void a_fatal_call_is_logged_first(void)
     assert_int_equal(WTERMSIG(peer_status(peer)), SIGKILL);
 
     char logged[128] = "", expected[128];
-    FILE *file = fopen("calls", "r");
-    assert_true(fread(logged, 1, sizeof(logged) - 1, file) > 0);
-    fclose(file);
+    assert_true(read(open("calls", O_RDONLY), logged, sizeof(logged) - 1) > 0);
     snprintf(expected, sizeof(expected), "%d cuInit\n%d cuDevicePrimaryCtxRetain\n", peer.pid, peer.pid);
     assert_string_equal(logged, expected);
 }
