@@ -1,0 +1,65 @@
+#include "base/hostmem.h"
+
+#include "base/file.h"
+#include "base/util.h"
+
+#include <string.h>
+
+struct hierarchy {
+    const char *marker; /* what precedes the path in /proc/PID/cgroup */
+    const char *mount;
+    const char *limit;
+    const char *usage;
+    const char *reclaimable; /* key in memory.stat */
+};
+
+static const struct hierarchy hierarchies[] = {
+    {"0::", "/sys/fs/cgroup", "memory.max", "memory.current", "inactive_file "},
+    {":memory:", "/sys/fs/cgroup/memory", "memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file "},
+};
+
+static void narrow(struct hostmem *memory, uint64_t total, uint64_t available)
+{
+    memory->total = lesser(memory->total, total);
+    memory->spare = lesser(memory->spare, excess(available, lesser(total / 16, 8 * GIB)));
+}
+
+static bool group_number(const struct hierarchy *h, const char *group, const char *file, const char *key,
+                         uint64_t *value)
+{
+    char text[4096];
+    return file_read(text, sizeof text, "%s%s/%s", h->mount, group, file) && text_number(text, key, value);
+}
+
+static void narrow_by_groups(struct hostmem *memory, const struct hierarchy *h, const char *membership)
+{
+    const char *line = strstr(membership, h->marker);
+    if (!line)
+        return;
+    line += strlen(h->marker);
+    AUTO(memory_free) char *group = strndup(line, strcspn(line, "\n"));
+    for (char *cut = group ? strchr(group, '\0') : NULL; cut; cut = strrchr(group, '/')) {
+        *cut = '\0';
+        uint64_t limit, usage, reclaimable = 0;
+        if (!group_number(h, group, h->limit, "", &limit) || limit > memory->total * 2 ||
+            !group_number(h, group, h->usage, "", &usage))
+            continue;
+        group_number(h, group, "memory.stat", h->reclaimable, &reclaimable);
+        narrow(memory, limit, excess(limit, excess(usage, reclaimable)));
+    }
+}
+
+struct hostmem hostmem_read(pid_t pid)
+{
+    char text[4096];
+    uint64_t total, available;
+    if (!file_read(text, sizeof text, "/proc/meminfo") || !text_number(text, "MemTotal:", &total) ||
+        !text_number(text, "MemAvailable:", &available))
+        return (struct hostmem){0};
+    struct hostmem memory = {UINT64_MAX, UINT64_MAX};
+    narrow(&memory, total * KIB, available * KIB);
+    if (file_read(text, sizeof text, "/proc/%d/cgroup", pid))
+        for (size_t i = 0; i < COUNT(hierarchies); i++)
+            narrow_by_groups(&memory, &hierarchies[i], text);
+    return memory;
+}

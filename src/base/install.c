@@ -1,0 +1,91 @@
+#include "base/install.h"
+
+#include "base/util.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <libgen.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#define MACHINE_DIR "/run/gpudoze"
+
+int install_path(const char *name, char path[static PATH_MAX], struct error *err)
+{
+    char program[PATH_MAX] = {0};
+    if (readlink("/proc/self/exe", program, sizeof program - 1) < 0)
+        return error_errno(err, "cannot find the gpudoze program");
+    if (snprintf(path, PATH_MAX, "%s/%s", dirname(program), name) >= PATH_MAX || access(path, R_OK) < 0)
+        return error_errno(err, "the installation is incomplete: %s", path);
+    return 0;
+}
+
+const char *install_simulation(void)
+{
+    const char *value = getenv("GPUDOZE_SIMULATE");
+    return value && *value ? value : NULL;
+}
+
+const char *install_dir(void)
+{
+    return getenv("GPUDOZE_DIR");
+}
+
+void environment_list_add(const char *variable, const char *item, enum list_end end)
+{
+    const char *list = getenv(variable);
+    size_t length = strlen(item);
+    for (const char *at = list; at && (at = strstr(at, item)); at++)
+        if ((at == list || (end == LIST_BACK && at[-1] == ':')) && (at[length] == ':' || !at[length]))
+            return;
+    AUTO(memory_free) char *joined = NULL;
+    if (list && *list &&
+        asprintf(&joined, "%s:%s", end == LIST_FRONT ? item : list, end == LIST_FRONT ? list : item) < 0)
+        abort();
+    setenv(variable, joined ? joined : item, 1);
+}
+
+int install_settle(struct error *err)
+{
+    const char *given = install_dir();
+    char path[PATH_MAX], here[PATH_MAX];
+    int length;
+    if (given && *given == '/')
+        length = snprintf(path, sizeof path, "%s", given);
+    else if (given && *given)
+        length = snprintf(path, sizeof path, "%s/%s", getcwd(here, sizeof here) ? here : ".", given);
+    else if (install_simulation())
+        length = snprintf(path, sizeof path, "/tmp/gpudoze-%u-sim", geteuid());
+    else if (access(MACHINE_DIR "/control", W_OK) == 0 || (geteuid() == 0 && access("/run", W_OK) == 0))
+        length = snprintf(path, sizeof path, MACHINE_DIR);
+    else /* Not XDG_RUNTIME_DIR, which is removed at logout while jobs run on, and is unset under cron. */
+        length = snprintf(path, sizeof path, "/tmp/gpudoze-%u", geteuid());
+    if (length > 1024)
+        return error_set(err, ENAMETOOLONG, "GPUDOZE_DIR may be up to 1024 bytes long");
+    setenv("GPUDOZE_DIR", path, 1);
+
+    if (install_simulation()) {
+        if (install_path("sim", path, err) < 0)
+            return -1;
+        environment_list_add("LD_LIBRARY_PATH", path, LIST_FRONT);
+    }
+    return 0;
+}
+
+int install_dir_open(struct error *err)
+{
+    const char *path = install_dir();
+    if (mkdir(path, 0700) < 0 && errno != EEXIST)
+        return error_errno(err, "cannot make %s (set GPUDOZE_DIR to a folder of yours)", path);
+    struct stat link, folder;
+    AUTO(fd_close) int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (fd < 0 || fstat(fd, &folder) < 0 || lstat(path, &link) < 0)
+        return error_errno(err, "cannot open %s (set GPUDOZE_DIR to a folder of yours)", path);
+    if (folder.st_uid != geteuid() || (link.st_uid != geteuid() && link.st_uid != 0))
+        return error_set(err, EPERM,
+                         "%s belongs to another user: start their daemon, or set GPUDOZE_DIR to a folder of yours",
+                         path);
+    if (folder.st_mode & S_IWOTH)
+        return error_set(err, EPERM, "everyone can write to %s: set GPUDOZE_DIR to a private folder", path);
+    return fd_steal(&fd);
+}

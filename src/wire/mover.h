@@ -1,0 +1,56 @@
+/*
+ * Between the daemon and a mover, on the mover's standard input. There is one mover for each GPU in use, and one
+ * without a context that calls the driver's checkpoint. Jobs run side by side, and each that has a serial gets one
+ * answer.
+ */
+#pragma once
+
+#include "wire/agent.h"
+
+#define CHECKPOINT_MOVER "checkpoint"
+
+/* What the driver says of a process. */
+enum driver_state { DRIVER_UNKNOWN, DRIVER_NO_CUDA, DRIVER_RUNNING, DRIVER_LOCKED, DRIVER_CHECKPOINTED, DRIVER_FAILED };
+
+enum job_kind {
+    JOB_SAVE, /* these three come with a channel to the agent */
+    JOB_LOAD,
+    JOB_PREPARE,  /* pin the image, and room for `bytes` in it, before anyone waits for that */
+    JOB_PREFETCH, /* copy up to `bytes` of the image to the card for the load that follows; with 0, undo that */
+    JOB_TRIM,     /* spill until the images fit the allowance */
+    JOB_FORGET,   /* the image's process is gone */
+    JOB_QUERY,
+    JOB_LOCK,
+    JOB_CHECKPOINT,
+    JOB_RESTORE,
+    JOB_UNLOCK,
+};
+
+struct job {
+    uint32_t kind;
+    int32_t pid;
+    uint64_t member;    /* the daemon's number for the process */
+    uint64_t serial;    /* returned in the answer */
+    uint64_t allowance; /* the most host memory that this mover's images may take together */
+    uint64_t bytes;
+    uint64_t background; /* JOB_SAVE: nobody waits for it */
+    int64_t timeout;     /* JOB_LOCK */
+};
+
+enum answer_kind {
+    ANSWER_STARTED, /* or, with another outcome than OUTCOME_DONE, why it cannot */
+    ANSWER_JOB,
+    ANSWER_IMAGE, /* the member's image has changed in size */
+};
+
+struct answer {
+    uint32_t kind;
+    uint16_t outcome;
+    uint16_t driver_state;
+    uint64_t member;
+    uint64_t serial;
+    uint64_t copied; /* bytes across the link */
+    uint64_t in_ram;
+    uint64_t on_disk;
+    char reason[REASON_SIZE];
+};

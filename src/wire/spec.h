@@ -1,0 +1,41 @@
+/*
+ * What a workload was started with. It travels in the environment, so every process of the tree inherits it and can
+ * tell it to any later daemon.
+ */
+#pragma once
+
+#include "base/util.h"
+
+#include <stdbool.h>
+
+#define SPEC_VARIABLE "GPUDOZE_WORKLOAD"
+#define SPEC_NAME_SIZE 64
+#define SPEC_TEXT_SIZE 128
+
+struct spec {
+    uint64_t id;     /* random; with the owner's uid, it identifies the workload */
+    int64_t idle;    /* nanoseconds */
+    uint64_t memory; /* 0 for the default */
+    char name[SPEC_NAME_SIZE];
+};
+
+void spec_format(const struct spec *spec, char text[static SPEC_TEXT_SIZE]);
+bool spec_parse(const char *text, struct spec *spec);
+bool spec_name_valid(const char *name);
+
+/* A valid name made from a command, such as "train.py" from "./train.py". */
+void spec_name_from(const char *command, char name[static SPEC_NAME_SIZE]);
+
+/* The size that a workload is shown for a card. The rest is for contexts and the driver's own allocations. */
+static inline uint64_t spec_shown(const struct spec *spec, uint64_t card)
+{
+    if (spec->memory)
+        return lesser(spec->memory, card);
+    return excess(card, greater(card / 16, 16 * MIB)) / (2 * MIB) * (2 * MIB);
+}
+
+/* What to reserve for a context that does not exist yet. */
+static inline uint64_t context_estimate(uint64_t card)
+{
+    return round_up(lesser(card / 50, GIB), 2 * MIB);
+}
