@@ -1,0 +1,166 @@
+#include "policy/round.h"
+
+#include <string.h>
+
+void policy_init(struct policy *policy)
+{
+    *policy = (struct policy){0};
+    TAILQ_INIT(&policy->workloads);
+}
+
+bool policy_reached(const struct policy *policy, const struct policy_workload *workload, enum state state)
+{
+    const struct policy_report *report = &workload->report;
+    bool present = false, resident = false;
+    for (size_t gpu = 0; gpu < policy->gpu_count; gpu++) {
+        present |= report->use[gpu].present;
+        resident |= report->use[gpu].resident > 0;
+    }
+    return !present || (report->closed && report->state >= state && (state == STATE_SAVED || !resident));
+}
+
+uint64_t workload_committed(const struct policy_workload *workload, size_t gpu)
+{
+    const struct policy_use *use = &workload->report.use[gpu];
+    return use->granted + (workload->doing == ACTION_RESUME ? workload_absent(workload, gpu) + use->asked : 0);
+}
+
+void round_act(struct round *round, struct action action)
+{
+    struct policy_workload *workload = action.workload;
+    round->actions->items[round->actions->count++] = action;
+    if (action.kind != ACTION_GRANT) {
+        workload->doing = action.kind;
+        workload->target = action.target;
+        workload->doing_since = round->now;
+        return;
+    }
+    for (size_t gpu = 0; gpu < round->policy->gpu_count; gpu++) {
+        struct policy_use *use = &workload->report.use[gpu];
+        use->granted += use->asked;
+        use->asked = 0;
+    }
+}
+
+bool round_quiet(struct round *round, const struct policy_workload *workload, int64_t span)
+{
+    int64_t since = workload->report.quiet_since;
+    if (since == NEVER)
+        return false;
+    return round_due(round, (since > workload->busy_at ? since : workload->busy_at) + span);
+}
+
+static void suspend_whole(struct round *round, struct policy_workload *workload, enum state target, bool by_hold)
+{
+    for (size_t gpu = 0; target >= STATE_PARKED && gpu < round->policy->gpu_count; gpu++)
+        workload->evicting[gpu] = workload->report.use[gpu].resident;
+    round_act(
+        round,
+        (struct action){
+            .kind = ACTION_SUSPEND, .workload = workload, .target = target, .force = by_hold, .by_hold = by_hold});
+}
+
+static bool free_to_act(struct round *round, const struct policy_workload *workload)
+{
+    return workload->doing == ACTION_NONE && !workload->report.unsettled && round_due(round, workload->retry_at);
+}
+
+static void decide_hold(struct round *round, struct policy_workload *workload)
+{
+    if (workload->held && !policy_reached(round->policy, workload, workload->held_at) && free_to_act(round, workload))
+        suspend_whole(round, workload, workload->held_at, true);
+}
+
+static void decide_idleness(struct round *round, struct policy_workload *workload)
+{
+    const struct policy *policy = round->policy;
+    if (workload->held || workload->waiting || !workload->report.can_park ||
+        policy_reached(policy, workload, STATE_PARKED) || !free_to_act(round, workload) ||
+        !round_quiet(round, workload, workload->idle))
+        return;
+    if (workload->report.state == STATE_RUNNING)
+        suspend_whole(round, workload, STATE_SAVED, false);
+    else if (round_quiet(round, workload, policy->settings.park_after))
+        suspend_whole(round, workload, STATE_PARKED, false);
+}
+
+static void decide(struct policy *policy, const struct event *event, struct actions *actions)
+{
+    struct round round = {.policy = policy, .readings = event->readings, .actions = actions, .now = event->now};
+    actions->count = 0;
+    actions->next_reading = NEVER;
+
+    struct policy_workload *workload;
+    TAILQ_FOREACH (workload, &policy->workloads, link)
+        decide_hold(&round, workload);
+    queue_serve(&round);
+    TAILQ_FOREACH (workload, &policy->workloads, link)
+        decide_idleness(&round, workload);
+}
+
+static void finish(struct policy_workload *workload, enum result result, int64_t now)
+{
+    enum action_kind did = workload->doing;
+    workload->doing = ACTION_NONE;
+    memset(workload->evicting, 0, sizeof workload->evicting);
+    switch (result) {
+    case RESULT_DONE:
+        workload->refusals = 0;
+        if (did == ACTION_RESUME) {
+            workload->swap_time = now - workload->doing_since;
+            workload->resume_asked = false;
+            workload->had_turn = true;
+            workload->turn_start = workload->waiting_since = workload->busy_at = now;
+        }
+        break;
+    case RESULT_BUSY:
+        /* As long a rest as the attempt took, so that a workload which never drains still runs half the time. */
+        workload->busy_at = now;
+        workload->retry_at = now + (now - workload->doing_since) + 10 * MILLISECOND;
+        break;
+    case RESULT_NO_ROOM:
+        workload->refusals++;
+        workload->retry_at = now + 10 * MILLISECOND;
+        break;
+    case RESULT_FAILED:
+        workload->retry_at = now + (100 * MILLISECOND << lesser(workload->refusals++, did == ACTION_RESUME ? 4 : 7));
+        break;
+    }
+}
+
+void policy_step(struct policy *policy, const struct event *event, struct actions *actions)
+{
+    struct policy_workload *workload = event->workload;
+    switch (event->kind) {
+    case EVENT_JOIN:
+        workload->report.quiet_since = workload->hopeless_since = NEVER;
+        TAILQ_INSERT_TAIL(&policy->workloads, workload, link);
+        break;
+    case EVENT_LEAVE:
+        TAILQ_REMOVE(&policy->workloads, workload, link);
+        break;
+    case EVENT_REPORT:
+        workload->report = *event->report;
+        break;
+    case EVENT_DONE:
+        finish(workload, event->result, event->now);
+        break;
+    case EVENT_HOLD:
+        workload->held_at = workload->held && workload->held_at > event->state ? workload->held_at : event->state;
+        workload->held = true;
+        workload->resume_asked = false;
+        workload->retry_at = 0;
+        break;
+    case EVENT_UNHOLD:
+        workload->held = false;
+        break;
+    case EVENT_RESUME:
+        workload->held = false;
+        workload->resume_asked = true;
+        workload->retry_at = 0;
+        break;
+    case EVENT_READING:
+        decide(policy, event, actions);
+        break;
+    }
+}
