@@ -1,0 +1,64 @@
+#include "mover/checkpoint.h"
+
+#include "base/clock.h"
+#include "base/install.h"
+#include "nvidia/load.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/file.h>
+
+static enum driver_state query(pid_t pid)
+{
+    CUprocessState state;
+    if (cuda.cuCheckpointProcessGetState(pid, &state) != CUDA_SUCCESS)
+        return DRIVER_NO_CUDA;
+    switch (state) {
+    case CU_PROCESS_STATE_RUNNING:
+        return DRIVER_RUNNING;
+    case CU_PROCESS_STATE_LOCKED:
+        return DRIVER_LOCKED;
+    case CU_PROCESS_STATE_CHECKPOINTED:
+        return DRIVER_CHECKPOINTED;
+    default:
+        return DRIVER_FAILED;
+    }
+}
+
+static int lock(const struct job *job, struct error *err)
+{
+    CUcheckpointLockArgs arguments = {.timeoutMs =
+                                          (unsigned)greater(1, lesser(job->timeout / MILLISECOND, UINT32_MAX))};
+    CUresult result = cuda.cuCheckpointProcessLock(job->pid, &arguments);
+    if (result == CUDA_ERROR_NOT_READY || result == CUDA_ERROR_TIMEOUT)
+        return error_set(err, ECANCELED, "its queued GPU work did not drain in time");
+    return cuda_check(result, "cuCheckpointProcessLock", err);
+}
+
+static int restore(pid_t pid, struct error *err)
+{
+    /* Should the daemon die now, this keeps other workloads out of the room that it had reserved. */
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s/" RESTORE_LOCK, install_dir());
+    AUTO(fd_close) int guard = open(path, O_RDONLY | O_CREAT | O_CLOEXEC, 0644);
+    flock(guard, LOCK_SH | LOCK_NB);
+    return CUDA_CALL(err, cuCheckpointProcessRestore, pid, &(CUcheckpointRestoreArgs){0});
+}
+
+int checkpoint_step(const struct job *job, enum driver_state *state, struct error *err)
+{
+    *state = DRIVER_NO_CUDA;
+    if (!cuda.cuCheckpointProcessGetState)
+        return error_set(err, ENOTSUP, "the driver has no checkpoint; version 570 or later does");
+    int result = 0;
+    if (job->kind == JOB_LOCK)
+        result = lock(job, err);
+    else if (job->kind == JOB_CHECKPOINT)
+        result = CUDA_CALL(err, cuCheckpointProcessCheckpoint, job->pid, &(CUcheckpointCheckpointArgs){0});
+    else if (job->kind == JOB_RESTORE)
+        result = restore(job->pid, err);
+    else if (job->kind == JOB_UNLOCK)
+        result = CUDA_CALL(err, cuCheckpointProcessUnlock, job->pid, &(CUcheckpointUnlockArgs){0});
+    *state = query(job->pid);
+    return result;
+}

@@ -1,0 +1,8 @@
+/* The driver's own checkpoint of another process. These calls can take long or hang, and no deadline ends them. */
+#pragma once
+
+#include "base/error.h"
+#include "wire/mover.h"
+
+/* Takes one step, then sets `state` to what the driver says, whether or not the step worked. */
+int checkpoint_step(const struct job *job, enum driver_state *state, struct error *err);

@@ -1,0 +1,115 @@
+#include "mover/jobs.h"
+
+#include "base/log.h"
+#include "mover/checkpoint.h"
+#include "mover/gpu.h"
+#include "mover/move.h"
+#include "mover/prefetch.h"
+
+#include <errno.h>
+
+static enum outcome outcome_of(int result, const struct error *err)
+{
+    if (result == 0)
+        return OUTCOME_DONE;
+    return err->code == ECANCELED ? OUTCOME_BUSY : err->code == ENOMEM ? OUTCOME_NO_ROOM : OUTCOME_FAILED;
+}
+
+void answer_send(struct answer answer, int result, const struct error *err)
+{
+    answer.outcome = outcome_of(result, err);
+    if (result < 0)
+        snprintf(answer.reason, sizeof answer.reason, "%.*s", REASON_SIZE - 1, err->text);
+    channel_send(STDIN_FILENO, &answer, sizeof answer, NULL, 0, 0);
+}
+
+static void prepare(struct place *place, uint64_t bytes)
+{
+    slabs_pin(&place->image->slabs);
+    /* A few slabs at a time, since a save may come for the place at any moment. */
+    for (uint64_t lacking; !place_wanted(place) && (lacking = excess(bytes, image_in_ram(place->image)));)
+        if (!shelf_grow(place, lesser(round_up(lacking, SLAB_SIZE) / SLAB_SIZE, 8), false, &(struct error){0}))
+            break;
+}
+
+static void reply(int channel, struct transfer_reply message, int fd)
+{
+    channel_send(channel, &message, sizeof message, &fd, fd >= 0, MSG_DONTWAIT);
+}
+
+static int move(const struct task *task, uint64_t *copied, struct error *err)
+{
+    struct place *place = task->place;
+    struct transfer first;
+    int fds[2];
+    if (channel_receive(task->channel, &first, sizeof first, fds, COUNT(fds), 0) != 1)
+        return error_set(err, ECANCELED, "it is at work");
+    if (shelf_attach(place, fds[0], fds[1], err) < 0)
+        return -1;
+    if (task->job.kind == JOB_PREPARE) {
+        prepare(place, task->job.bytes);
+        return 0;
+    }
+    if (task->job.kind == JOB_SAVE) {
+        prefetch_drop(place->image);
+        shelf_provide_disk(place);
+        reply(task->channel, (struct transfer_reply){.kind = REPLY_SPILL_FILE}, place->image->spill);
+    }
+    struct move move = {place, task->channel, first.epoch, first.all_resident, task->job.background, 0};
+    int result = task->job.kind == JOB_SAVE ? move_save(&move, err) : move_load(&move, err);
+    *copied = move.copied;
+    return result;
+}
+
+static int run_on_gpu(const struct task *task, uint64_t *copied, struct error *err)
+{
+    struct place *place = task->place;
+    if (gpu_enter(err) < 0)
+        return -1;
+    if (task->channel >= 0)
+        return move(task, copied, err);
+    if (task->job.kind == JOB_TRIM)
+        shelf_trim();
+    else if (task->job.kind == JOB_FORGET)
+        shelf_forget(place);
+    else if (place->image && task->job.bytes)
+        *copied = prefetch(place, task->job.bytes);
+    else if (place->image)
+        prefetch_drop(place->image);
+    return 0;
+}
+
+void task_queue(struct task *task)
+{
+    shelf_set_allowance(task->job.allowance);
+    if (task->job.kind < JOB_QUERY && task->job.kind != JOB_TRIM)
+        task->place = shelf_queue(task->job.member, &task->ticket);
+}
+
+void task_run(struct task *task)
+{
+    const struct job *job = &task->job;
+    struct error err = {0};
+    struct answer answer = {.kind = ANSWER_JOB, .member = job->member, .serial = job->serial};
+    enum driver_state state = DRIVER_UNKNOWN;
+    if (task->place)
+        shelf_await(task->place, task->ticket);
+    int result = job->kind >= JOB_QUERY ? checkpoint_step(job, &state, &err) : run_on_gpu(task, &answer.copied, &err);
+
+    struct transfer_reply last = {.kind = REPLY_LAST, .outcome = outcome_of(result, &err)};
+    snprintf(last.reason, sizeof last.reason, "%.*s", REASON_SIZE - 1, result < 0 ? err.text : "");
+    if (task->channel >= 0)
+        channel_send(task->channel, &last, sizeof last, NULL, 0, 0);
+    /* Closing it also lets go of any handles that are still in it. */
+    fd_close(&task->channel);
+    shelf_release(&task->place);
+    answer.driver_state = state;
+    if (job->serial)
+        answer_send(answer, result, &err);
+
+    /* A fault stays with a context for good. The images are safe, and the daemon starts another mover. */
+    if (result < 0 && err.code == EIO && gpu.context && cuda.cuCtxSynchronize() != CUDA_SUCCESS) {
+        log_line("mover: stopping, since %s", err.text);
+        _exit(EXIT_FAILURE);
+    }
+}

@@ -1,0 +1,17 @@
+/* Saving a process's blocks into its image, and filling new blocks from it. */
+#pragma once
+
+#include "mover/shelf.h"
+
+struct move {
+    struct place *place; /* held, with its image attached */
+    int channel;
+    uint64_t epoch;
+    bool all_resident;
+    bool background;
+    uint64_t copied; /* out: bytes across the link */
+};
+
+/* Fails with ECANCELED if the workload wakes, and with ENOSPC if there is no room for the image. */
+int move_save(struct move *move, struct error *err);
+int move_load(struct move *move, struct error *err);

@@ -1,0 +1,205 @@
+#include "mover/shelf.h"
+
+#include "base/hostmem.h"
+#include "base/units.h"
+#include "mover/prefetch.h"
+#include "mover/spill.h"
+
+#include <errno.h>
+#include <sys/stat.h>
+
+static struct {
+    pthread_mutex_t lock;
+    pthread_cond_t released;
+    TAILQ_HEAD(, place) places; /* the coldest first */
+    uint64_t allowance;
+    uint64_t in_ram; /* announced, or about to be */
+    const char *spill_dir;
+    void (*announce)(const struct place *);
+} shelf = {.lock = PTHREAD_MUTEX_INITIALIZER,
+           .released = PTHREAD_COND_INITIALIZER,
+           .places = TAILQ_HEAD_INITIALIZER(shelf.places)};
+
+void shelf_init(const char *spill_dir, void (*announce)(const struct place *))
+{
+    shelf.spill_dir = spill_dir;
+    shelf.announce = announce;
+}
+
+void shelf_set_allowance(uint64_t bytes)
+{
+    pthread_mutex_lock(&shelf.lock);
+    shelf.allowance = bytes;
+    pthread_mutex_unlock(&shelf.lock);
+}
+
+/* Brings the books up to date with a held place, for which `booked` bytes were set aside. */
+static void account(struct place *place, uint64_t booked)
+{
+    uint64_t in_ram = place->image ? image_in_ram(place->image) : 0, on_disk = place->image ? place->image->on_disk : 0;
+    bool changed = in_ram != place->in_ram || on_disk != place->on_disk;
+    pthread_mutex_lock(&shelf.lock);
+    shelf.in_ram += in_ram - place->in_ram - booked;
+    place->in_ram = in_ram;
+    place->on_disk = on_disk;
+    pthread_mutex_unlock(&shelf.lock);
+    if (changed)
+        shelf.announce(place);
+}
+
+struct place *shelf_queue(uint64_t member, uint64_t *ticket)
+{
+    pthread_mutex_lock(&shelf.lock);
+    struct place *place;
+    TAILQ_FOREACH (place, &shelf.places, link)
+        if (place->member == member)
+            break;
+    if (place) {
+        TAILQ_REMOVE(&shelf.places, place, link);
+    } else {
+        place = must_calloc(1, sizeof *place);
+        place->member = member;
+    }
+    TAILQ_INSERT_TAIL(&shelf.places, place, link);
+    *ticket = place->tickets++;
+    pthread_mutex_unlock(&shelf.lock);
+    return place;
+}
+
+void shelf_await(const struct place *place, uint64_t ticket)
+{
+    pthread_mutex_lock(&shelf.lock);
+    while (place->served != ticket)
+        pthread_cond_wait(&shelf.released, &shelf.lock);
+    pthread_mutex_unlock(&shelf.lock);
+}
+
+void shelf_release(struct place **releasing)
+{
+    struct place *place = STEAL(*releasing);
+    if (!place)
+        return;
+    if (place->forgotten && place->image) {
+        prefetch_drop(place->image);
+        image_close(&place->image);
+    }
+    account(place, 0);
+    pthread_mutex_lock(&shelf.lock);
+    bool unused = ++place->served == place->tickets && !place->image;
+    if (unused)
+        TAILQ_REMOVE(&shelf.places, place, link);
+    pthread_cond_broadcast(&shelf.released);
+    pthread_mutex_unlock(&shelf.lock);
+    if (unused)
+        free(place);
+}
+
+void shelf_forget(struct place *place)
+{
+    place->forgotten = true;
+}
+
+int shelf_attach(struct place *place, int image_fd, int spill_fd, struct error *err)
+{
+    AUTO(fd_close) int fd = image_fd;
+    AUTO(fd_close) int spill = spill_fd;
+    struct stat file;
+    if (fstat(fd, &file) < 0 || (place->image && place->image->inode != file.st_ino) ||
+        (spill >= 0 && !spill_is_ours(spill)))
+        return error_set(err, EINVAL, "it sent a file that is not its image");
+    if (!place->image && image_open(fd_steal(&fd), fd_steal(&spill), &place->image, err) < 0)
+        return -1;
+    account(place, 0);
+    return 0;
+}
+
+void shelf_provide_disk(struct place *place)
+{
+    if (place->image->spill < 0 && shelf.spill_dir)
+        place->image->spill = spill_create(shelf.spill_dir, &(struct error){0});
+}
+
+/* The coldest place that has memory to give and no job, held. */
+static struct place *take_coldest(void)
+{
+    pthread_mutex_lock(&shelf.lock);
+    struct place *place;
+    TAILQ_FOREACH (place, &shelf.places, link)
+        if (place->served == place->tickets && place->in_ram && place->image->spill >= 0)
+            break;
+    if (place)
+        place->tickets++;
+    pthread_mutex_unlock(&shelf.lock);
+    return place;
+}
+
+/* Returns 0 if there is no other image to spill. */
+static int displace_coldest(size_t slab_count, struct error *err)
+{
+    AUTO(shelf_release) struct place *place = take_coldest();
+    if (!place)
+        return 0;
+    prefetch_drop(place->image);
+    size_t before = place->image->slabs.present;
+    slabs_trim(&place->image->slabs);
+    if (place->image->slabs.present < before)
+        return 1;
+    int emptied = spill_out(place->image, slab_count, err);
+    slabs_trim(&place->image->slabs);
+    return emptied;
+}
+
+/* Needs the shelf's lock. */
+static uint64_t room(void)
+{
+    return lesser(excess(shelf.allowance, shelf.in_ram), hostmem_read(getpid()).spare);
+}
+
+bool shelf_has_room(uint64_t bytes)
+{
+    pthread_mutex_lock(&shelf.lock);
+    bool enough = room() >= bytes;
+    pthread_mutex_unlock(&shelf.lock);
+    return enough;
+}
+
+static void explain_shortage(const struct image *image, struct error *err)
+{
+    if (!err->code && !shelf.spill_dir)
+        error_set(err, ENOSPC, "spill_dir is none");
+    if (!err->code && image->spill < 0)
+        fd_close(&(int){spill_create(shelf.spill_dir, err)});
+    if (!err->code)
+        error_set(err, ENOSPC, "it needs at least %s", size_text(SLAB_SIZE));
+    bool by_setting = hostmem_read(getpid()).spare >= SLAB_SIZE;
+    error_wrap(err, "no room for its image in host RAM%s", by_setting ? " within host_memory" : "");
+    err->code = ENOSPC;
+}
+
+size_t shelf_grow(struct place *place, size_t count, bool displace, struct error *err)
+{
+    *err = (struct error){0};
+    while (displace && !shelf_has_room(count * SLAB_SIZE) && displace_coldest(count, err) > 0)
+        continue;
+    pthread_mutex_lock(&shelf.lock);
+    count = lesser(count, room() / SLAB_SIZE);
+    shelf.in_ram += count * SLAB_SIZE;
+    pthread_mutex_unlock(&shelf.lock);
+
+    size_t before = place->image->slabs.present;
+    slabs_grow(&place->image->slabs, count, err);
+    account(place, count * SLAB_SIZE);
+    if (place->image->slabs.present == before && displace)
+        explain_shortage(place->image, err);
+    return place->image->slabs.present - before;
+}
+
+void shelf_trim(void)
+{
+    uint64_t over;
+    do {
+        pthread_mutex_lock(&shelf.lock);
+        over = excess(shelf.in_ram, shelf.allowance);
+        pthread_mutex_unlock(&shelf.lock);
+    } while (over && displace_coldest(lesser(round_up(over, SLAB_SIZE) / SLAB_SIZE, 8), &(struct error){0}) > 0);
+}

@@ -1,0 +1,55 @@
+/*
+ * The images that this mover has open, and the host memory that they share. When it runs short, the image that has gone
+ * unused for longest goes to disk.
+ */
+#pragma once
+
+#include "mover/image.h"
+
+#include <pthread.h>
+#include <sys/queue.h>
+
+/* The place of one process's image. Jobs hold it one after another, in the order in which the daemon sent them. */
+struct place {
+    uint64_t member;
+    struct image *image;              /* NULL until an agent has sent it */
+    _Atomic uint64_t tickets, served; /* the holder's ticket is `served` */
+    uint64_t in_ram, on_disk;         /* as last announced */
+    bool forgotten;
+    TAILQ_ENTRY(place) link;
+};
+
+/* Whether another job waits for the place, so that work which nobody waits for should stop. */
+static inline bool place_wanted(const struct place *place)
+{
+    return place->tickets > place->served + 1;
+}
+
+/* `announce` is called whenever an image has changed in size. `spill_dir` may be NULL. */
+void shelf_init(const char *spill_dir, void (*announce)(const struct place *));
+void shelf_set_allowance(uint64_t bytes);
+
+struct place *shelf_queue(uint64_t member, uint64_t *ticket);
+void shelf_await(const struct place *place, uint64_t ticket);
+void shelf_release(struct place **place);
+
+/* Opens the image that an agent has sent, unless it is open already. Takes both descriptors. */
+int shelf_attach(struct place *place, int fd, int spill, struct error *err);
+
+/* Gives the image a spill file if it can have one. Nothing may rely on the file before the agent holds it. */
+void shelf_provide_disk(struct place *place);
+
+/* The image is closed when the place is released. */
+void shelf_forget(struct place *place);
+
+/*
+ * Gives the image up to `count` more slabs, and returns how many. With `displace`, colder images make way; and when it
+ * returns 0, `err` says why.
+ */
+size_t shelf_grow(struct place *place, size_t count, bool displace, struct error *err);
+
+/* Whether there is room for `bytes` more without displacing anything. */
+bool shelf_has_room(uint64_t bytes);
+
+/* Spills until the images fit the allowance, or until nothing more can be spilled. */
+void shelf_trim(void);
