@@ -1,0 +1,40 @@
+pkg_check_modules(UV REQUIRED IMPORTED_TARGET GLOBAL libuv)
+pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET GLOBAL jansson)
+pkg_check_modules(YAML REQUIRED IMPORTED_TARGET GLOBAL yaml-0.1)
+pkg_check_modules(XXHASH REQUIRED IMPORTED_TARGET GLOBAL libxxhash)
+
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+
+# add_part(NAME LIBRARY...) makes a static library of the folder NAME, leaving out its main.c and kernels.c.
+function(add_part name)
+  file(GLOB sources CONFIGURE_DEPENDS ${name}/*.c)
+  list(FILTER sources EXCLUDE REGEX "/(main|kernels)\\.c$")
+  add_library(${name} STATIC ${sources})
+  target_link_libraries(${name} PUBLIC ${ARGN})
+endfunction()
+
+add_kernels(mover_kernels mover/kernels.c)
+
+add_part(base Threads::Threads)
+add_part(wire)
+add_part(nvidia base ${CMAKE_DL_LIBS})
+add_part(policy base)
+add_part(mover nvidia wire mover_kernels PkgConfig::XXHASH)
+add_part(daemon nvidia wire policy PkgConfig::UV PkgConfig::JANSSON PkgConfig::YAML)
+add_part(cli daemon)
+
+add_executable(gpudoze cli/main.c)
+target_link_libraries(gpudoze cli)
+target_compile_definitions(gpudoze PRIVATE GPUDOZE_VERSION="${PROJECT_VERSION}")
+
+add_executable(gpudoze-mover mover/main.c)
+target_link_libraries(gpudoze-mover mover)
+
+file(GLOB preload_sources CONFIGURE_DEPENDS preload/*.c)
+add_library(preload SHARED ${preload_sources} preload/entry.S wire/channel.c wire/spec.c)
+set_target_properties(preload PROPERTIES OUTPUT_NAME gpudoze)
+target_compile_options(preload PRIVATE -include preload/oldlibc.h)
+# Before glibc 2.34, threads and dlopen were in libraries of their own.
+target_link_libraries(preload PRIVATE -Wl,--no-as-needed -l:libdl.so.2 -l:libpthread.so.0 -Wl,--as-needed)
+target_link_options(preload PRIVATE -Wl,-z,now,-z,nodelete,-z,defs)

@@ -1,0 +1,11 @@
+/* Asking the daemon. The installation must have been settled (base/install.h). */
+#pragma once
+
+#include "base/error.h"
+
+#include <jansson.h>
+
+enum daemon_need { DAEMON_IF_RUNNING, DAEMON_START };
+
+/* Takes the request. Fails with ECONNREFUSED if there is no daemon and none is to be started. */
+int daemon_ask(json_t *request, enum daemon_need need, json_t **reply, struct error *err);

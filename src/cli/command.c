@@ -1,0 +1,88 @@
+#include "cli/command.h"
+
+#include "base/util.h"
+
+#include <errno.h>
+#include <getopt.h>
+#include <string.h>
+
+#define FIRST_FLAG 256
+
+int complain(int status, const struct error *err)
+{
+    fprintf(stderr, "gpudoze: %s\n", err->text);
+    return status;
+}
+
+void print_json(const json_t *json)
+{
+    json_dumpf(json, stdout, JSON_INDENT(2) | JSON_REAL_PRECISION(6));
+    putchar('\n');
+}
+
+const char *flag(const struct invocation *invocation, const char *name)
+{
+    for (size_t i = 0; invocation->command->flags[i].name; i++)
+        if (strcmp(invocation->command->flags[i].name, name) == 0)
+            return invocation->values[i];
+    return NULL;
+}
+
+static const char *flag_text(const struct flag *flag, char text[static 64])
+{
+    snprintf(text, 64, "--%s%s%s", flag->name, flag->value ? " " : "", flag->value ? flag->value : "");
+    return text;
+}
+
+static const char *usage_text(const struct subcommand *command, char text[static 256])
+{
+    AUTO(file_close) FILE *out = fmemopen(text, 256, "w");
+    if (!out)
+        return command->name;
+    fprintf(out, "gpudoze %s", command->name);
+    for (const struct flag *flag = command->flags; flag->name; flag++)
+        if (flag->help)
+            fprintf(out, " [%s]", flag_text(flag, (char[64]){0}));
+    fprintf(out, "%s%s", command->operands ? " " : "", command->operands ? command->operands : "");
+    return text;
+}
+
+static int help(const struct subcommand *command)
+{
+    printf("usage: %s\n\n%s.\n\n", usage_text(command, (char[256]){0}), command->summary);
+    for (const struct flag *flag = command->flags; flag->name; flag++)
+        if (flag->help)
+            printf("  %-16s %s\n", flag_text(flag, (char[64]){0}), flag->help);
+    return EXIT_SUCCESS;
+}
+
+static int misuse(const struct subcommand *command, const char *problem, const char *word)
+{
+    struct error err;
+    error_set(&err, EINVAL, "%s '%.60s'; usage: %s", problem, word, usage_text(command, (char[256]){0}));
+    return complain(EXIT_USAGE, &err);
+}
+
+int command_invoke(const struct subcommand *command, int argc, char **argv)
+{
+    struct option options[COUNT(command->flags) + 2] = {{"help", no_argument, NULL, 'h'}};
+    for (int i = 0; command->flags[i].name; i++)
+        options[i + 1] = (struct option){command->flags[i].name, command->flags[i].value != NULL, NULL, FIRST_FLAG + i};
+    bool command_line = command->operands && strstr(command->operands, "...");
+    struct invocation invocation = {.command = command};
+    for (int option; (option = getopt_long(argc, argv, command_line ? "+:h" : ":h", options, NULL)) != -1;) {
+        if (option == 'h')
+            return help(command);
+        if (option < FIRST_FLAG)
+            return misuse(command, option == ':' ? "no value for" : "unknown option",
+                          optopt > 0 && optopt < FIRST_FLAG ? (char[]){'-', (char)optopt, '\0'} : argv[optind - 1]);
+        invocation.values[option - FIRST_FLAG] = optarg ? optarg : "";
+    }
+    invocation.operands = argv + optind;
+    int allowed = command_line ? argc : command->operands != NULL;
+    if (argc - optind > allowed)
+        return misuse(command, "unexpected", invocation.operands[allowed]);
+    if (command->operands && optind == argc)
+        return misuse(command, "missing", command->operands);
+    return command->run(&invocation);
+}

@@ -1,0 +1,54 @@
+#include "daemon/daemon.h"
+#include "base/clock.h"
+#include "base/install.h"
+#include "base/util.h"
+#include "cli/client.h"
+#include "cli/command.h"
+
+#include <errno.h>
+
+#define TAKE_OVER_PATIENCE (10 * SECOND)
+
+static int take_over(const struct daemon_options *options, struct error *err)
+{
+    for (int64_t deadline = clock_now() + TAKE_OVER_PATIENCE; daemon_open(options, err) < 0;) {
+        json_auto_t *reply = NULL;
+        if (err->code != EBUSY || clock_now() > deadline)
+            return -1;
+        if (daemon_ask(json_pack("{ss}", "command", "retire"), DAEMON_IF_RUNNING, &reply, err) < 0 &&
+            err->code != ECONNREFUSED && err->code != ECONNRESET)
+            return -1;
+        clock_sleep(10 * MILLISECOND);
+    }
+    return 0;
+}
+
+/* The command that has started us reads our stdout until we close it. It minds no daemon that has beaten us to it. */
+static int start_automatically(const struct daemon_options *options, struct error *err)
+{
+    if (chdir("/") == 0 && daemon_open(options, err) == 0)
+        return dup2(STDERR_FILENO, STDOUT_FILENO);
+    if (err->code != EBUSY)
+        printf("%s", err->text);
+    if (err->code == ENOENT || err->code == ENODEV)
+        printf("; 'gpudoze doctor' says more");
+    return -1;
+}
+
+static int serve(const struct invocation *invocation)
+{
+    struct error err = {0};
+    struct daemon_options options = {flag(invocation, "config"), flag(invocation, "automatic") != NULL};
+    if (install_settle(&err) < 0 ||
+        (options.automatic ? start_automatically(&options, &err) : take_over(&options, &err)) < 0)
+        return options.automatic ? EXIT_FAILURE : complain(EXIT_FAILURE, &err);
+    daemon_serve();
+    return EXIT_SUCCESS;
+}
+
+const struct subcommand daemon_command = {
+    .name = "daemon",
+    .summary = "Runs the daemon in the foreground; SIGTERM stops it and SIGHUP reloads its configuration",
+    .flags = {{"config", "FILE", "a YAML file of settings"}, {"automatic", NULL, NULL}},
+    .run = serve,
+};

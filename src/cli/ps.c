@@ -1,0 +1,92 @@
+#include "base/install.h"
+#include "base/units.h"
+#include "base/util.h"
+#include "cli/client.h"
+#include "cli/command.h"
+#include "daemon/record.h"
+
+#include <errno.h>
+
+static const char *bytes_cell(const json_t *object, const char *key, char text[static 32])
+{
+    return json_is_integer(json_object_get(object, key)) ? size_format(text, json_count(object, key)) : "unknown";
+}
+
+#define BYTES(object, key) bytes_cell(object, key, (char[32]){0})
+
+static void print_workload(const json_t *workload, int name_width)
+{
+    char gpus[64] = "", state[32];
+    size_t i;
+    json_t *gpu;
+    json_array_foreach (json_object_get(workload, "gpus"), i, gpu)
+        snprintf(strchr(gpus, '\0'), sizeof gpus - strlen(gpus), "%s%d", i ? "," : "", (int)json_integer_value(gpu));
+    snprintf(state, sizeof state, "%s%s", json_text(workload, "state"),
+             json_is_true(json_object_get(workload, "held")) ? " (held)" : "");
+    printf("%-*s  %7d  %-15s  %-4s %9s  %9s  %9s  %9s\n", name_width, json_text(workload, "name"),
+           (int)json_count(workload, "pid"), state, *gpus ? gpus : "-", BYTES(workload, "bytes_total"),
+           BYTES(workload, "bytes_resident"), BYTES(workload, "bytes_image"), BYTES(workload, "bytes_spilled"));
+    if (json_text(workload, "waiting"))
+        printf("    waiting for %s\n", json_text(workload, "waiting"));
+    if (json_text(workload, "limit"))
+        printf("    limit: %s\n", json_text(workload, "limit"));
+}
+
+static void print_status(const json_t *status)
+{
+    const json_t *workloads = json_object_get(status, "workloads");
+    size_t i, width = strlen("NAME");
+    json_t *item;
+    json_array_foreach (workloads, i, item)
+        width = greater(width, strlen(json_text(item, "name")));
+    if (json_array_size(workloads))
+        printf("%-*s  %7s  %-15s  %-4s %9s  %9s  %9s  %9s\n", (int)width, "NAME", "PID", "STATE", "GPU", "MEMORY",
+               "ON GPU", "IN RAM", "ON DISK");
+    else
+        printf("No workloads. Start one with 'gpudoze run -- COMMAND'.\n");
+    json_array_foreach (workloads, i, item)
+        print_workload(item, (int)width);
+    putchar('\n');
+    json_array_foreach (json_object_get(status, "gpus"), i, item)
+        printf("GPU %zu: %s%s, %s free of %s; gpudoze itself takes %s\n", i, json_text(item, "name"),
+               json_is_true(json_object_get(item, "dedicated")) ? ", dedicated" : "", BYTES(item, "free"),
+               BYTES(item, "total"), BYTES(item, "mover"));
+}
+
+static int without_daemon(bool json, struct error *err)
+{
+    size_t left = records_count_alive();
+    if (left) {
+        error_set(err, ECONNREFUSED, "no daemon is running in %s, and %zu %s left; start one with 'gpudoze daemon'",
+                  install_dir(), left, left == 1 ? "workload is" : "workloads are");
+        return complain(EXIT_FAILURE, err);
+    }
+    json_auto_t *nothing =
+        json_pack("{sb sn s[] s[]}", "simulated", install_simulation() != NULL, "daemon", "gpus", "workloads");
+    if (json)
+        print_json(nothing);
+    else
+        printf("No workloads, and no daemon is running. Start both with 'gpudoze run -- COMMAND'.\n");
+    return EXIT_SUCCESS;
+}
+
+static int ps(const struct invocation *invocation)
+{
+    struct error err;
+    json_auto_t *status = NULL;
+    if (install_settle(&err) < 0 ||
+        daemon_ask(json_pack("{ss}", "command", "ps"), DAEMON_IF_RUNNING, &status, &err) < 0)
+        return err.code == ECONNREFUSED ? without_daemon(flag(invocation, "json"), &err) : complain(EXIT_FAILURE, &err);
+    if (flag(invocation, "json"))
+        print_json(status);
+    else
+        print_status(status);
+    return EXIT_SUCCESS;
+}
+
+const struct subcommand ps_command = {
+    .name = "ps",
+    .summary = "Lists the workloads and the GPUs",
+    .flags = {JSON_FLAG},
+    .run = ps,
+};

@@ -1,0 +1,85 @@
+#include "base/clock.h"
+#include "base/install.h"
+#include "base/units.h"
+#include "cli/client.h"
+#include "cli/command.h"
+#include "wire/spec.h"
+
+#include <errno.h>
+#include <string.h>
+#include <sys/random.h>
+
+static int spec_from(const struct invocation *invocation, struct spec *spec, struct error *err)
+{
+    const char *name = flag(invocation, "name"), *idle = flag(invocation, "idle"), *memory = flag(invocation, "memory");
+    *spec = (struct spec){.idle = 10 * SECOND};
+    if (name && !spec_name_valid(name))
+        return error_set(err, EINVAL,
+                         "--name: '%.70s' is not a name: use up to 63 letters, digits, '.', '_' and '-', "
+                         "not digits alone and no '-' first",
+                         name);
+    if (name)
+        snprintf(spec->name, sizeof spec->name, "%s", name);
+    else
+        spec_name_from(invocation->operands[0], spec->name);
+    if (idle && duration_parse(idle, &spec->idle, err) < 0)
+        return error_wrap(err, "--idle");
+    if (memory && size_parse(memory, &spec->memory, err) < 0)
+        return error_wrap(err, "--memory");
+    if (memory && spec->memory < 2 * MIB)
+        return error_set(err, EINVAL, "--memory: '%.40s' is too small: use 2M or more, such as 20G", memory);
+    return 0;
+}
+
+static int enrol(struct spec *spec, bool named, struct error *err)
+{
+    char library[PATH_MAX], text[SPEC_TEXT_SIZE];
+    if (install_settle(err) < 0 || install_path("libgpudoze.so", library, err) < 0)
+        return -1;
+    if (strpbrk(library, " :"))
+        return error_set(err, EINVAL, "the loader cannot preload %s: move gpudoze to a path without spaces or colons",
+                         library);
+    if (getrandom(&spec->id, sizeof spec->id, 0) < 0)
+        return error_errno(err, "cannot make a workload");
+    spec->id >>= 1;
+    spec_format(spec, text);
+    json_auto_t *reply = NULL;
+    if (daemon_ask(json_pack("{ss ss sb ss*}", "command", "run", "spec", text, "named", named, "simulate",
+                             install_simulation()),
+                   DAEMON_START, &reply, err) < 0)
+        return -1;
+    uint64_t largest = json_count(reply, "largest_gpu");
+    if (spec->memory > largest)
+        return error_set(err, EINVAL, "--memory: %s is more than any GPU has: use up to %s", size_text(spec->memory),
+                         size_text(largest));
+
+    snprintf(spec->name, sizeof spec->name, "%s", json_text(reply, "name"));
+    spec_format(spec, text);
+    setenv(SPEC_VARIABLE, text, 1);
+    /* Last, since some libraries, such as a sanitizer's, insist on being first. */
+    environment_list_add("LD_PRELOAD", library, LIST_BACK);
+    return 0;
+}
+
+static int run(const struct invocation *invocation)
+{
+    struct error err;
+    struct spec spec;
+    if (spec_from(invocation, &spec, &err) < 0)
+        return complain(EXIT_USAGE, &err);
+    if (enrol(&spec, flag(invocation, "name") != NULL, &err) < 0)
+        return complain(EXIT_FAILURE, &err);
+    execvp(invocation->operands[0], invocation->operands);
+    error_errno(&err, "cannot run %s", invocation->operands[0]);
+    return complain(err.code == ENOENT ? 127 : 126, &err);
+}
+
+const struct subcommand run_command = {
+    .name = "run",
+    .operands = "[--] COMMAND [ARG...]",
+    .summary = "Runs a program that gives up the GPU while it is idle, and takes turns on it when it is not",
+    .flags = {{"name", "NAME", "what to call it (default: the command's name)"},
+              {"idle", "TIME", "how long it must be idle before its memory is saved (default: 10s)"},
+              {"memory", "SIZE", "the size of each GPU as it sees it (default: the card less 1/16)"}},
+    .run = run,
+};

@@ -1,0 +1,158 @@
+#include "daemon/agents.h"
+
+#include "daemon/record.h"
+#include "daemon/transition.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+
+/* Beyond any real size, and small enough that sums over all members cannot overflow. */
+#define LARGEST_FIGURE (GIB << 12)
+
+/* A connection whose first report has yet to say which workload it belongs to. */
+struct caller {
+    struct watch *watch;
+    struct process process;
+    uid_t uid;
+};
+
+static struct watch *listener;
+
+static bool report_sound(struct report *report)
+{
+    report->spec[sizeof report->spec - 1] = report->reason[sizeof report->reason - 1] = '\0';
+    uint64_t largest = greater(report->ask.bytes, report->ask.charge);
+    for (const struct device_report *device = report->devices; device < report->devices + MAX_DEVICES; device++)
+        largest |= device->charged | device->movable | device->resident | device->missing;
+    return report->protocol == AGENT_PROTOCOL && report->ask.device < MAX_DEVICES && largest < LARGEST_FIGURE &&
+           report->outcome <= OUTCOME_FAILED;
+}
+
+static void member_take_report(struct member *member, const struct report *report)
+{
+    member->report = *report;
+    member->quiet_since =
+        report->quiet_for < 0 ? NEVER : clock_now() - (int64_t)lesser(report->quiet_for, INT64_MAX / 4);
+    for (size_t i = 0; i < MAX_DEVICES; i++) {
+        member->gpus[i] = NO_GPU;
+        for (size_t gpu = 0; gpu < node.cards.count; gpu++)
+            if (gpu_id_equal(&report->devices[i].id, &node.cards.items[gpu].id))
+                member->gpus[i] = (int)gpu;
+    }
+    if ((report->flags & REPORT_IN_DRIVER) && !member->in_driver) {
+        member->in_driver = true;
+        member->driver = DRIVER_UNKNOWN;
+    }
+    if (member->awaited_command && report->done == member->awaited_command)
+        transition_command_done(member, report->outcome, report->reason);
+    workload_changed(member->workload);
+}
+
+/* The process has ended, or has become another program. */
+static void member_hung_up(struct member *member)
+{
+    if (!member->in_driver) {
+        member_destroy(member);
+        return;
+    }
+    /* Unless the driver says so too, we keep what we know of its checkpoint. */
+    watch_end(&member->link);
+    member->awaited_command = 0;
+    member->driver = DRIVER_UNKNOWN;
+    workload_changed(member->workload);
+}
+
+static void on_report(void *owner)
+{
+    struct member *member = owner;
+    struct report report;
+    /* A bounded number, so that one process cannot keep the loop to itself. */
+    for (int i = 0; i < 256; i++) {
+        int got = channel_receive(watch_fd(member->link), &report, sizeof report, NULL, 0, 0);
+        if (got < 0 && errno == EAGAIN)
+            return;
+        if (got != 1 || !report_sound(&report)) {
+            member_hung_up(member);
+            return;
+        }
+        member_take_report(member, &report);
+    }
+}
+
+static void enrol(const struct caller *caller, const struct spec *spec, const struct report *report)
+{
+    struct error err;
+    struct workload *workload = workload_by_id(spec->id, caller->uid);
+    /* Its first process may have ended long ago. */
+    if (!workload && !(workload = workload_create(spec, caller->uid, (struct process){0}, &err)))
+        return;
+    struct member *member = member_by_process(workload, caller->process);
+    if (member && member->link && !member->in_driver)
+        member_destroy(STEAL(member));
+    if (!member && !(member = member_create(workload, caller->process)))
+        return;
+    watch_end(&member->link);
+    member->link = watch_start(fcntl(watch_fd(caller->watch), F_DUPFD_CLOEXEC, 0), on_report, member);
+    member_take_report(member, report);
+    record_write(workload, &err);
+}
+
+static void on_first_report(void *owner)
+{
+    struct caller *caller = owner;
+    struct report report;
+    struct spec spec;
+    int got = channel_receive(watch_fd(caller->watch), &report, sizeof report, NULL, 0, 0);
+    if (got < 0 && errno == EAGAIN)
+        return;
+    if (got == 1 && report_sound(&report) && spec_parse(report.spec, &spec))
+        enrol(caller, &spec, &report);
+    watch_end(&caller->watch);
+    free(caller);
+}
+
+static void on_connection(void *owner)
+{
+    (void)owner;
+    AUTO(fd_close) int channel = accept4(watch_fd(listener), NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
+    struct ucred peer;
+    struct process_info info;
+    if (channel < 0 || !channel_peer(channel, &peer) || !process_inspect(peer.pid, &info))
+        return;
+    struct caller *caller = must_calloc(1, sizeof *caller);
+    *caller = (struct caller){.process = info.id, .uid = peer.uid};
+    if (!(caller->watch = watch_start(fd_steal(&channel), on_first_report, caller)))
+        free(caller);
+}
+
+int agents_listen(struct error *err)
+{
+    int fd = node_listen(AGENT_SOCKET, SOCK_SEQPACKET, err);
+    if (fd < 0)
+        return -1;
+    listener = watch_start(fd, on_connection, NULL);
+    return 0;
+}
+
+bool agent_keeping_up(const struct member *member)
+{
+    /* A Unix socket counts as writable only while it is less than a quarter full. */
+    return member->link && poll(&(struct pollfd){.fd = watch_fd(member->link), .events = POLLOUT}, 1, 0) == 1;
+}
+
+bool agent_send(struct member *member, const struct command *command, int *fds, size_t fd_count)
+{
+    bool sent = member->link && channel_send(watch_fd(member->link), command, sizeof *command, fds, fd_count, 0) == 0;
+    if (!sent && member->link)
+        shutdown(watch_fd(member->link), SHUT_RDWR);
+    for (size_t i = 0; i < fd_count; i++)
+        fd_close(&fds[i]);
+    return sent;
+}
+
+void agent_answer(struct member *member, enum command_kind answer)
+{
+    member->ask_answered = member->report.ask.serial;
+    agent_send(member, &(struct command){.kind = answer, .serial = member->ask_answered}, NULL, 0);
+}

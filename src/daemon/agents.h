@@ -1,0 +1,12 @@
+/* Connections from the preload library. Who is calling comes from the socket; all else that it says is checked. */
+#pragma once
+
+#include "daemon/workload.h"
+
+int agents_listen(struct error *err);
+
+/* Takes the descriptors. An agent that cannot be sent to is cut off, and connects again. */
+bool agent_send(struct member *member, const struct command *command, int *fds, size_t fd_count);
+bool agent_keeping_up(const struct member *member);
+
+void agent_answer(struct member *member, enum command_kind answer);

@@ -1,0 +1,109 @@
+#include "daemon/control.h"
+
+#include "daemon/requests.h"
+
+#include <errno.h>
+
+struct clients clients;
+static uv_pipe_t listener;
+
+static void on_closed(uv_handle_t *handle)
+{
+    struct client *client = CONTAINER(handle, struct client, pipe);
+    LIST_REMOVE(client, link);
+    json_decref(client->request);
+    free(client->output);
+    free(client);
+}
+
+static void client_close(struct client *client)
+{
+    client->workload = NULL;
+    if (!uv_is_closing((uv_handle_t *)&client->pipe))
+        uv_close((uv_handle_t *)&client->pipe, on_closed);
+}
+
+static void on_written(uv_write_t *write, int status)
+{
+    (void)status;
+    client_close(CONTAINER(write, struct client, write));
+}
+
+void client_reply(struct client *client, json_t *reply)
+{
+    client->workload = NULL;
+    client->output = json_dumps(reply, JSON_COMPACT);
+    json_decref(reply);
+    uv_buf_t line[] = {{client->output, client->output ? strlen(client->output) : 0}, {"\n", 1}};
+    if (uv_write(&client->write, (uv_stream_t *)&client->pipe, line, COUNT(line), on_written) < 0)
+        client_close(client);
+}
+
+void client_refuse(struct client *client, const struct error *err)
+{
+    /* The text may quote a workload, or end in the middle of a character. */
+    char text[sizeof err->text];
+    for (size_t i = 0; i < sizeof text; i++)
+        text[i] = (char)((unsigned char)err->text[i] < 0x80 ? err->text[i] : '?');
+    json_t *message = json_string(err->text);
+    client_reply(client, json_pack("{so}", "error", message ? message : json_string(text)));
+}
+
+static void on_space(uv_handle_t *handle, size_t suggested, uv_buf_t *space)
+{
+    (void)suggested;
+    struct client *client = CONTAINER(handle, struct client, pipe);
+    *space = (uv_buf_t){client->input + client->length, sizeof client->input - client->length};
+}
+
+static void on_read(uv_stream_t *stream, ssize_t count, const uv_buf_t *space)
+{
+    struct client *client = CONTAINER(stream, struct client, pipe);
+    bool had_line = memchr(client->input, '\n', client->length);
+    /* A command that is interrupted leaves what it asked for in force. */
+    if (count < 0 || (count > 0 && had_line)) {
+        client_close(client);
+        return;
+    }
+    client->length += (size_t)count;
+    if (count == 0 || !memchr(space->base, '\n', (size_t)count))
+        return;
+    client->request = json_loadb(client->input, client->length, 0, NULL);
+    if (!client->request)
+        client_close(client);
+    node_changed();
+}
+
+static void on_connection(uv_stream_t *server, int status)
+{
+    if (status < 0)
+        return;
+    struct client *client = must_calloc(1, sizeof *client);
+    LIST_INSERT_HEAD(&clients, client, link);
+    uv_pipe_init(node.loop, &client->pipe, 0);
+    int fd;
+    if (uv_accept(server, (uv_stream_t *)&client->pipe) < 0 || uv_fileno((uv_handle_t *)&client->pipe, &fd) < 0 ||
+        !channel_peer(fd, &client->peer) || uv_read_start((uv_stream_t *)&client->pipe, on_space, on_read) < 0)
+        client_close(client);
+}
+
+int control_listen(struct error *err)
+{
+    int fd = node_listen(CONTROL_SOCKET, SOCK_STREAM, err);
+    if (fd < 0)
+        return -1;
+    uv_pipe_init(node.loop, &listener, 0);
+    if (uv_pipe_open(&listener, fd) < 0 || uv_listen((uv_stream_t *)&listener, SOMAXCONN, on_connection) < 0)
+        return error_set(err, EIO, "cannot accept commands");
+    return 0;
+}
+
+void control_serve(void)
+{
+    for (struct client *client = LIST_FIRST(&clients); client && node.ready; client = LIST_NEXT(client, link)) {
+        json_auto_t *request = STEAL(client->request);
+        struct error err;
+        if (request && !uv_is_closing((uv_handle_t *)&client->pipe) && request_serve(client, request, &err) < 0)
+            client_refuse(client, &err);
+    }
+}

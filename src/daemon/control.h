@@ -1,0 +1,35 @@
+/* Connections from gpudoze's commands: one line of JSON in, one line out. */
+#pragma once
+
+#include "daemon/workload.h"
+
+#include <jansson.h>
+
+struct client {
+    uv_pipe_t pipe;
+    uv_write_t write;
+    struct ucred peer;
+    char input[4096];
+    size_t length;
+    json_t *request; /* from when it has been read until it is served */
+    char *output;    /* set once it has been answered */
+
+    /* A suspend or a resume that is under way. */
+    struct workload *workload;
+    enum state target;
+    int64_t began;
+    uint64_t copied_before, refusals_before;
+
+    LIST_ENTRY(client) link;
+};
+
+extern LIST_HEAD(clients, client) clients;
+
+int control_listen(struct error *err);
+
+/* Serves the requests that have been read. It is called when the daemon's view is up to date. */
+void control_serve(void);
+
+/* Takes the reply. */
+void client_reply(struct client *client, json_t *reply);
+void client_refuse(struct client *client, const struct error *err);

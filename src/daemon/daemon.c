@@ -1,0 +1,144 @@
+#include "daemon/daemon.h"
+
+#include "base/install.h"
+#include "base/units.h"
+#include "daemon/agents.h"
+#include "daemon/control.h"
+#include "daemon/decide.h"
+#include "daemon/movers.h"
+#include "daemon/record.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <sys/file.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+
+/* Agents look for a daemon ten times a second. One that has not come by now is stopped, or is no longer an agent. */
+#define RECOVERY_TIME (2 * SECOND)
+#define RECOVERY_INTERVAL_MS 10
+#define HOUSEKEEPING_INTERVAL_MS 1000
+#define UNNEEDED_AFTER MINUTE
+
+static const char *config_path;
+static int64_t started, needed_at;
+
+static int configure(struct error *err)
+{
+    if (config_read(config_path, &node.cards, &node.config, err) < 0)
+        return -1;
+    node.policy.settings = node.config.policy;
+    node.policy.gpu_count = node.cards.count;
+    for (size_t gpu = 0; gpu < node.cards.count; gpu++)
+        node.policy.gpus[gpu] = (struct policy_gpu){node.cards.items[gpu].total, node.config.dedicated[gpu]};
+    return 0;
+}
+
+static void on_signal(uv_signal_t *handle, int number)
+{
+    (void)handle;
+    struct error err;
+    if (number == SIGCHLD) {
+        while (waitpid(-1, NULL, WNOHANG) > 0)
+            continue;
+    } else if (number != SIGHUP) {
+        log_line("stopping");
+        uv_stop(node.loop);
+    } else if (configure(&err) < 0) {
+        log_line("keeping the present settings: %s", err.text);
+    } else {
+        log_line("%s", node_set_access(&err) < 0 ? err.text : "reloaded the configuration");
+        movers_apply_budget();
+        node_changed();
+    }
+}
+
+/* Drops the recorded members that have not come back, once it is too late for them. Returns whether any is awaited. */
+static bool await_agents(void)
+{
+    bool awaited = false, late = clock_now() - started > RECOVERY_TIME;
+    WORKLOADS_EACH (workload) {
+        MEMBERS_EACH (member, workload) {
+            bool absent = member->preloaded && !member->link;
+            if (absent && late && !member->in_driver)
+                member_destroy(member);
+            else
+                awaited |= !late && (absent || workload->policy.report.unsettled);
+        }
+    }
+    return awaited;
+}
+
+static void on_housekeeping(uv_timer_t *timer)
+{
+    bool awaited = await_agents();
+    if (!node.ready && !awaited) {
+        node.ready = true;
+        uv_timer_start(timer, on_housekeeping, HOUSEKEEPING_INTERVAL_MS, HOUSEKEEPING_INTERVAL_MS);
+        log_line("ready in %s", install_dir());
+    }
+    /* Sandboxes such as gVisor have no pidfds to tell us of an exit. */
+    WORKLOADS_EACH (workload)
+        if (!workload->root_exit || (workload->member_count && !TAILQ_FIRST(&workload->members)->exit))
+            workload_sweep(workload);
+    if (workload_after(NULL) || !LIST_EMPTY(&clients))
+        needed_at = clock_now();
+    if (node.automatic && clock_now() - needed_at > UNNEEDED_AFTER) {
+        log_line("stopping, with no workloads");
+        uv_stop(node.loop);
+    }
+    decide_soon();
+}
+
+static void use_all_descriptors(void)
+{
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_NOFILE, &limit) == 0) {
+        limit.rlim_cur = limit.rlim_max;
+        setrlimit(RLIMIT_NOFILE, &limit);
+    }
+}
+
+int daemon_open(const struct daemon_options *options, struct error *err)
+{
+    config_path = options->config;
+    node.automatic = options->automatic;
+    policy_init(&node.policy);
+    /* The movers must see every GPU. */
+    unsetenv("CUDA_VISIBLE_DEVICES");
+    AUTO(fd_close) int dir = install_dir_open(err);
+    if (dir < 0 || (!node.cards.count && cards_find(&node.cards, err) < 0) || configure(err) < 0)
+        return -1;
+    /* Locking the folder itself also keeps systemd's cleaner out of it. */
+    if (flock(dir, LOCK_EX | LOCK_NB) < 0)
+        return error_set(err, EBUSY, "a daemon is already running in %s", install_dir());
+    node.dir = fd_steal(&dir);
+    node.loop = uv_default_loop();
+    use_all_descriptors();
+    signal(SIGPIPE, SIG_IGN);
+
+    static uv_signal_t handlers[4];
+    const int numbers[COUNT(handlers)] = {SIGTERM, SIGINT, SIGHUP, SIGCHLD};
+    for (size_t i = 0; i < COUNT(handlers); i++) {
+        uv_signal_init(node.loop, &handlers[i]);
+        uv_signal_start(&handlers[i], on_signal, numbers[i]);
+    }
+    if (agents_listen(err) < 0 || control_listen(err) < 0 || node_set_access(err) < 0)
+        return -1;
+    for (size_t gpu = 0; gpu < node.cards.count; gpu++)
+        log_line("GPU %zu: %s, %s%s", gpu, node.cards.items[gpu].name, size_text(node.cards.items[gpu].total),
+                 node.config.dedicated[gpu] ? ", dedicated" : "");
+    return records_recover(err);
+}
+
+void daemon_serve(void)
+{
+    static uv_timer_t housekeeping;
+    started = needed_at = clock_now();
+    decide_start();
+    uv_timer_init(node.loop, &housekeeping);
+    uv_timer_start(&housekeeping, on_housekeeping, 0, RECOVERY_INTERVAL_MS);
+    uv_run(node.loop, UV_RUN_DEFAULT);
+    unlinkat(node.dir, CONTROL_SOCKET, 0);
+    unlinkat(node.dir, AGENT_SOCKET, 0);
+}

@@ -1,0 +1,192 @@
+#include "daemon/decide.h"
+
+#include "daemon/agents.h"
+#include "daemon/control.h"
+#include "daemon/movers.h"
+#include "daemon/release.h"
+#include "daemon/requests.h"
+#include "daemon/status.h"
+#include "daemon/summary.h"
+#include "daemon/transition.h"
+
+#define TELL_WAIT_AFTER (15 * SECOND)
+
+static uv_check_t after_events;
+static uv_timer_t timer;
+
+static bool has_outsiders(size_t gpu)
+{
+    struct card_users users;
+    unsigned ours = mover_pid(gpu) != 0;
+    WORKLOADS_EACH (workload)
+        MEMBERS_EACH (member, workload)
+            ours += member_present(member, gpu) && !member_checkpointed(member);
+    if (!card_users(&node.cards.items[gpu], &users))
+        return false;
+    /* By number if need be, since in a container NVML's PIDs are not ours. */
+    uint64_t bytes;
+    unsigned recognised = card_user_bytes(&users, mover_pid(gpu), &bytes);
+    WORKLOADS_EACH (workload)
+        MEMBERS_EACH (member, workload)
+            recognised += card_user_bytes(&users, member->process.pid, &bytes);
+    return users.count > (recognised ? recognised : ours);
+}
+
+/* Only a GPU that someone may be waiting for is read. */
+static struct policy_reading read_gpu(size_t gpu)
+{
+    uint64_t wanted = 0;
+    WORKLOADS_EACH (workload) {
+        const struct policy_workload *policy = &workload->policy;
+        const struct policy_use *use = &policy->report.use[gpu];
+        if (!policy->held && policy->doing == ACTION_NONE &&
+            (use->asked || policy->report.wants_wake || policy->resume_asked))
+            wanted += use->asked + use->missing + use->restore;
+    }
+    struct policy_reading reading = {0};
+    if (!wanted || !(reading.known = card_free(&node.cards.items[gpu], &reading.free)))
+        return reading;
+    reading.free = excess(reading.free, mover_reserve(gpu));
+    /* Listing processes is slow, and matters only when memory is short. */
+    reading.outsiders = wanted + node.cards.items[gpu].total / 4 > reading.free && has_outsiders(gpu);
+    return reading;
+}
+
+static void carry_out(const struct action *action)
+{
+    struct workload *workload = workload_of(action->workload);
+    if (action->kind != ACTION_GRANT) {
+        workload->prepared = false;
+        transition_begin(workload, action);
+        return;
+    }
+    MEMBERS_EACH (member, workload)
+        if (member_asking(member))
+            agent_answer(member, action->last ? NOTICE_LAST_GRANT : NOTICE_GRANT);
+}
+
+/* While a waiter sits out someone's turn, there is time to pin the host memory that the eviction will need. */
+static void prepare_victims(const struct policy_wait *wait)
+{
+    WORKLOADS_EACH (workload) {
+        const struct policy_workload *policy = &workload->policy;
+        if (workload->prepared || policy->waiting || policy->doing != ACTION_NONE || !policy->report.can_park ||
+            policy->report.state != STATE_RUNNING || !policy->report.use[wait->gpu].resident)
+            continue;
+        workload->prepared = true;
+        MEMBERS_EACH (member, workload)
+            movers_prepare(member, wait->gpu, wait->bytes);
+    }
+}
+
+static void attend_to_waiter(struct workload *workload)
+{
+    const struct policy_workload *policy = &workload->policy;
+    workload->wait_told &= policy->waiting;
+    if (policy->wait.cause == WAIT_TURN)
+        prepare_victims(&policy->wait);
+    if (!policy->wait.cause || workload->wait_told || clock_now() - policy->waiting_since < TELL_WAIT_AFTER)
+        return;
+    workload->wait_told = true;
+    struct command notice = {.kind = NOTICE_WAITING};
+    snprintf(notice.text, sizeof notice.text, "is waiting for %.200s",
+             status_wait_text(workload, (char[REASON_SIZE]){0}));
+    log_line("%s %s", workload->spec.name, notice.text);
+    MEMBERS_EACH (member, workload)
+        if (member_asking(member) || (member->report.flags & REPORT_WANTS_WAKE))
+            agent_send(member, &notice, NULL, 0);
+}
+
+static bool is_over(const struct workload *workload)
+{
+    if (workload->transition)
+        return false;
+    if (workload->preloaded)
+        return !workload->root.pid && !workload->member_count;
+    /* A process that was started without gpudoze is ours only while it is suspended. */
+    const struct policy_workload *policy = &workload->policy;
+    return !workload->member_count || (!policy->held && !policy->report.closed && !policy->report.unsettled);
+}
+
+static int64_t earlier(int64_t a, int64_t b)
+{
+    return a < b ? a : b;
+}
+
+static int64_t catch_up(void)
+{
+    int64_t again = NEVER;
+    WORKLOADS_EACH (workload) {
+        if (workload->transition)
+            again = earlier(again, transition_advance(workload));
+        release_settle(workload);
+        if (workload->changed)
+            summary_update(workload);
+        bool over = is_over(workload);
+        requests_review(workload, over);
+        if (over) {
+            log_line("%s: %s", workload->spec.name, workload->preloaded ? "ended" : "left to itself");
+            workload_destroy(workload);
+        }
+    }
+    return earlier(again, movers_tend());
+}
+
+static int64_t decide(void)
+{
+    static struct actions actions;
+    struct policy_reading readings[MAX_CARDS];
+    int64_t again;
+    do {
+        again = catch_up();
+        control_serve();
+        if (!node.ready)
+            return again;
+        for (size_t gpu = 0; gpu < node.cards.count; gpu++)
+            readings[gpu] = read_gpu(gpu);
+        node.changed = false;
+        policy_step(&node.policy, &(struct event){.kind = EVENT_READING, .now = clock_now(), .readings = readings},
+                    &actions);
+        for (size_t i = 0; i < actions.count; i++)
+            carry_out(&actions.items[i]);
+        WORKLOADS_EACH (workload) {
+            attend_to_waiter(workload);
+            node.changed |= workload->changed;
+        }
+    } while (node.changed);
+    return earlier(again, actions.next_reading);
+}
+
+static void on_timer(uv_timer_t *unused)
+{
+    (void)unused;
+    /* Not now: messages may be waiting. This keeps the loop from sleeping before it has read them and decided. */
+    node_changed();
+    uv_timer_start(&timer, on_timer, 1, 0);
+}
+
+static void on_events(uv_check_t *unused)
+{
+    (void)unused;
+    if (!node.changed)
+        return;
+    int64_t again = decide();
+    node.changed = false;
+    uv_update_time(node.loop);
+    if (again == NEVER)
+        uv_timer_stop(&timer);
+    else
+        uv_timer_start(&timer, on_timer, excess((uint64_t)again, (uint64_t)clock_now()) / MILLISECOND + 1, 0);
+}
+
+void decide_soon(void)
+{
+    on_timer(&timer);
+}
+
+void decide_start(void)
+{
+    uv_check_init(node.loop, &after_events);
+    uv_check_start(&after_events, on_events);
+    uv_timer_init(node.loop, &timer);
+}

@@ -1,0 +1,36 @@
+/* The mover processes: started when they are needed, again when they die, and stopped when they are not needed. */
+#pragma once
+
+#include "daemon/workload.h"
+
+/* The index, after those of the GPUs, of the mover that calls the driver's checkpoint. */
+#define CHECKPOINTER MAX_CARDS
+
+/* Starts and stops movers to suit the workloads. Returns when to call it again, or NEVER. */
+int64_t movers_tend(void);
+
+/* Returns 1 if it is ready, 0 while it starts, and -1 if it cannot. */
+int mover_ready(size_t mover, struct error *err);
+
+/* 0 if it is not running. */
+pid_t mover_pid(size_t mover);
+
+/* Room to keep on a GPU for a mover that has yet to make its context. */
+uint64_t mover_reserve(size_t gpu);
+
+/* Sends a job about a member. If `awaited`, its answer goes to the member's transition. */
+bool mover_send(size_t mover, struct member *member, struct job job, bool awaited);
+
+/*
+ * Gives the job to the mover of each device in `devices`, and the command, with a channel to each, to the member's
+ * agent. The job's size is the command's for that device.
+ */
+bool movers_connect(struct member *member, unsigned devices, struct job job, struct command *command);
+
+/* Has the member's images pinned, with room for up to `bytes` on the GPU. */
+void movers_prepare(struct member *member, size_t gpu, uint64_t bytes);
+
+/* Has the movers spill what exceeds the budget. */
+void movers_apply_budget(void);
+
+void movers_forget(const struct member *member);

@@ -1,0 +1,42 @@
+/*
+ * What the daemon knows of the machine. It is one thread on one event loop, and never enters CUDA.
+ *
+ * Handlers only record what has happened and call node_changed(). Decisions are made once for each turn of the loop,
+ * when every message that had arrived has been read (decide.c).
+ */
+#pragma once
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "daemon/config.h"
+
+#include <uv.h>
+
+_Static_assert(MAX_CARDS == POLICY_MAX_GPUS, "GPUs have the same indexes everywhere");
+
+extern struct node {
+    uv_loop_t *loop;
+    int dir;
+    bool automatic; /* started by a command, and leaves when it is not needed */
+    bool ready;     /* the workloads of the last daemon have had time to come back */
+    bool changed;
+    struct cards cards;
+    struct config config;
+    struct policy policy;
+} node;
+
+static inline void node_changed(void)
+{
+    node.changed = true;
+}
+
+/* Calls `readable` until watch_end(). Takes the descriptor. */
+struct watch *watch_start(int fd, void (*readable)(void *owner), void *owner);
+int watch_fd(const struct watch *watch);
+
+/* Closes the descriptor. Takes NULL. */
+void watch_end(struct watch **watch);
+
+/* A socket in the installation's folder, listening, for this user and the configured group. */
+int node_listen(const char *name, int type, struct error *err);
+int node_set_access(struct error *err);

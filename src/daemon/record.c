@@ -1,0 +1,157 @@
+#include "daemon/record.h"
+
+#include "base/file.h"
+#include "base/install.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <inttypes.h>
+#include <jansson.h>
+#include <sys/stat.h>
+
+#define FOLDER "workloads"
+
+static const char *boot_id(void)
+{
+    static char id[64];
+    if (!*id)
+        file_read(id, sizeof id, "/proc/sys/kernel/random/boot_id");
+    return id;
+}
+
+static void record_path(const struct workload *workload, char path[static PATH_MAX])
+{
+    snprintf(path, PATH_MAX, "%s/" FOLDER "/%u-%" PRIx64 ".json", install_dir(), workload->uid, workload->spec.id);
+}
+
+static json_t *process_json(struct process process)
+{
+    return json_pack("{si sI}", "pid", process.pid, "started", (json_int_t)process.started);
+}
+
+static struct process process_from(const json_t *json)
+{
+    return (struct process){(pid_t)json_integer_value(json_object_get(json, "pid")),
+                            (uint64_t)json_integer_value(json_object_get(json, "started"))};
+}
+
+static json_t *member_json(const struct member *member)
+{
+    json_t *json = process_json(member->process), *restore = json_object();
+    for (size_t gpu = 0; gpu < node.cards.count; gpu++)
+        if (member->footprints[gpu].restore)
+            json_object_set_new(restore, node.cards.items[gpu].uuid,
+                                json_integer((json_int_t)member->footprints[gpu].restore));
+    json_object_set_new(json, "in_driver", json_boolean(member->in_driver));
+    json_object_set_new(json, "restore", restore);
+    return json;
+}
+
+int record_write(const struct workload *workload, struct error *err)
+{
+    json_t *members = json_array();
+    MEMBERS_EACH (member, workload)
+        json_array_append_new(members, member_json(member));
+    char spec[SPEC_TEXT_SIZE], path[PATH_MAX], draft[PATH_MAX + 8];
+    spec_format(&workload->spec, spec);
+    json_auto_t *record = json_pack("{ss ss sI sb ss? so so}", "boot", boot_id(), "spec", spec, "uid",
+                                    (json_int_t)workload->uid, "preloaded", workload->preloaded, "held",
+                                    workload->policy.held ? state_name(workload->policy.held_at) : NULL, "root",
+                                    process_json(workload->root), "members", members);
+    record_path(workload, path);
+    snprintf(draft, sizeof draft, "%s.new", path);
+    /* No fsync: a crash of the machine ends the workload too. */
+    if (json_dump_file(record, draft, JSON_COMPACT) < 0 || rename(draft, path) < 0)
+        return error_errno(err, "cannot write %s", path);
+    return 0;
+}
+
+void record_remove(const struct workload *workload)
+{
+    char path[PATH_MAX];
+    record_path(workload, path);
+    unlink(path);
+}
+
+static bool record_alive(const json_t *record)
+{
+    const char *boot = json_string_value(json_object_get(record, "boot"));
+    bool alive = json_is_true(json_object_get(record, "preloaded")) &&
+                 process_alive(process_from(json_object_get(record, "root")));
+    size_t i;
+    json_t *member;
+    json_array_foreach (json_object_get(record, "members"), i, member)
+        alive |= process_alive(process_from(member));
+    return alive && boot && strcmp(boot, boot_id()) == 0;
+}
+
+static void recover_member(struct workload *workload, const json_t *json)
+{
+    struct member *member = process_alive(process_from(json)) ? member_create(workload, process_from(json)) : NULL;
+    if (!member)
+        return;
+    member->in_driver = json_is_true(json_object_get(json, "in_driver"));
+    for (size_t gpu = 0; gpu < node.cards.count; gpu++)
+        member->footprints[gpu].restore =
+            (uint64_t)json_integer_value(json_object_get(json_object_get(json, "restore"), node.cards.items[gpu].uuid));
+}
+
+static void recover(const json_t *record)
+{
+    const char *text = json_string_value(json_object_get(record, "spec"));
+    const char *held = json_string_value(json_object_get(record, "held"));
+    uid_t uid = (uid_t)json_integer_value(json_object_get(record, "uid"));
+    struct spec spec;
+    struct error err;
+    struct workload *workload;
+    if (!text || !spec_parse(text, &spec) ||
+        !(workload = workload_create(&spec, uid, process_from(json_object_get(record, "root")), &err)))
+        return;
+    workload->preloaded = json_is_true(json_object_get(record, "preloaded"));
+    size_t i;
+    json_t *member;
+    json_array_foreach (json_object_get(record, "members"), i, member)
+        recover_member(workload, member);
+    enum state state;
+    if (held && state_parse(held, &state, &err) == 0)
+        workload_tell_policy(workload, (struct event){.kind = EVENT_HOLD, .state = state});
+    workload_sweep(workload);
+    log_line("%s: found again", workload->spec.name);
+}
+
+/* Returns the number of live records. With `take`, recovers them and removes the others. */
+static size_t records_visit(bool take)
+{
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s/" FOLDER, install_dir());
+    DIR *folder = opendir(path);
+    size_t count = 0;
+    for (const struct dirent *file; folder && (file = readdir(folder));) {
+        if (file->d_name[0] == '.')
+            continue;
+        snprintf(path, sizeof path, "%s/" FOLDER "/%s", install_dir(), file->d_name);
+        json_auto_t *record = strstr(file->d_name, ".new") ? NULL : json_load_file(path, 0, NULL);
+        bool alive = record_alive(record);
+        count += alive;
+        if (take && alive)
+            recover(record);
+        else if (take)
+            unlink(path);
+    }
+    if (folder)
+        closedir(folder);
+    return count;
+}
+
+int records_recover(struct error *err)
+{
+    if (mkdirat(node.dir, FOLDER, 0700) < 0 && errno != EEXIST)
+        return error_errno(err, "cannot make %s/" FOLDER, install_dir());
+    records_visit(true);
+    return 0;
+}
+
+size_t records_count_alive(void)
+{
+    return records_visit(false);
+}

@@ -1,0 +1,15 @@
+/* What commands ask of the daemon. A user sees and controls only their own workloads; root, everyone's. */
+#pragma once
+
+#include "daemon/control.h"
+
+/* Replies, now or later, unless it fails. */
+int request_serve(struct client *client, const json_t *request, struct error *err);
+
+/* Replies to the suspends and resumes of this workload that have come to an end. */
+void requests_review(struct workload *workload, bool over);
+
+static inline bool may_control(uid_t caller, const struct workload *workload)
+{
+    return caller == 0 || caller == workload->uid;
+}

@@ -1,0 +1,133 @@
+#include "daemon/status.h"
+
+#include "base/install.h"
+#include "base/units.h"
+#include "daemon/limit.h"
+#include "daemon/movers.h"
+#include "daemon/requests.h"
+
+enum state status_state(const struct workload *workload)
+{
+    const struct policy_workload *policy = &workload->policy;
+    /* One that has nothing on a GPU yet is wherever it is held. */
+    if (policy->held && policy->report.state < policy->held_at && !policy->report.unsettled && workload->preloaded &&
+        policy_reached(&node.policy, policy, policy->held_at))
+        return policy->held_at;
+    /* A suspend counts once it is complete, and until then it may yet be undone. */
+    if (policy->doing == ACTION_SUSPEND)
+        return (enum state)lesser(policy->report.state, workload->state_before);
+    return policy->doing == ACTION_RESUME ? workload->state_before : policy->report.state;
+}
+
+uint64_t status_bytes_total(const struct workload *workload)
+{
+    uint64_t bytes = 0;
+    for (size_t gpu = 0; gpu < node.cards.count; gpu++) {
+        const struct policy_use *use = &workload->policy.report.use[gpu];
+        bytes += workload->preloaded ? use->movable : use->restore;
+    }
+    return bytes;
+}
+
+const char *status_wait_text(const struct workload *workload, char text[static REASON_SIZE])
+{
+    static const char *const causes[] = {
+        [WAIT_TURN] = "which another workload has for its turn",
+        [WAIT_RESTORE] = "where the driver is restoring another workload",
+        [WAIT_OUTSIDE] = "which programs outside gpudoze hold",
+        [WAIT_IMMOVABLE] = "which other workloads hold and cannot give up; see 'gpudoze ps', and end or release one",
+        [WAIT_NO_READING] = "which the driver cannot read",
+    };
+    const struct policy_wait *wait = &workload->policy.wait;
+    if (!wait->cause)
+        return NULL;
+    snprintf(text, REASON_SIZE, "%s on GPU %zu, %s", size_text(wait->bytes), wait->gpu, causes[wait->cause]);
+    return text;
+}
+
+static json_t *bytes_json(bool known, uint64_t bytes)
+{
+    return known ? json_integer((json_int_t)bytes) : json_null();
+}
+
+static json_t *passage_json(const struct passage *passage)
+{
+    if (!passage->count)
+        return json_null();
+    return json_pack("{sf sI}", "seconds", clock_seconds(passage->duration), "bytes_copied",
+                     (json_int_t)passage->copied);
+}
+
+static json_t *limit_json(const struct workload *workload)
+{
+    const char *limit = limit_against(workload->limits, STATE_PARKED);
+    json_t *text = json_string(limit                    ? limit
+                               : workload->refusal.code ? workload->refusal.text
+                                                        : limit_text(workload->limits));
+    return text ? text : json_null();
+}
+
+static json_t *workload_json(const struct workload *workload)
+{
+    json_t *gpus = json_array(), *pids = json_array();
+    uint64_t resident = 0, in_ram = 0, on_disk = 0;
+    for (size_t gpu = 0; gpu < node.cards.count; gpu++) {
+        const struct policy_use *use = &workload->policy.report.use[gpu];
+        if (use->present)
+            json_array_append_new(gpus, json_integer((json_int_t)gpu));
+        resident += excess(use->movable, use->missing);
+        MEMBERS_EACH (member, workload) {
+            in_ram += member->footprints[gpu].in_ram;
+            on_disk += member->footprints[gpu].on_disk;
+        }
+    }
+    MEMBERS_EACH (member, workload)
+        json_array_append_new(pids, json_integer(member->process.pid));
+    const struct member *first = TAILQ_FIRST(&workload->members);
+    return json_pack("{ss ss si so sI so sI sI sI sI sb ss? so sI sI so so}",                       //
+                     "name", workload->spec.name,                                                   //
+                     "state", state_name(status_state(workload)),                                   //
+                     "pid", workload->root.pid || !first ? workload->root.pid : first->process.pid, //
+                     "pids", pids,                                                                  //
+                     "uid", (json_int_t)workload->uid,                                              //
+                     "gpus", gpus,                                                                  //
+                     "bytes_total", (json_int_t)status_bytes_total(workload),                       //
+                     "bytes_resident", (json_int_t)resident,                                        //
+                     "bytes_image", (json_int_t)in_ram,                                             //
+                     "bytes_spilled", (json_int_t)on_disk,                                          //
+                     "held", workload->policy.held,                                                 //
+                     "waiting", status_wait_text(workload, (char[REASON_SIZE]){0}),                 //
+                     "limit", limit_json(workload),                                                 //
+                     "suspends", (json_int_t)workload->suspends.count,                              //
+                     "resumes", (json_int_t)workload->resumes.count,                                //
+                     "last_suspend", passage_json(&workload->suspends),                             //
+                     "last_resume", passage_json(&workload->resumes));
+}
+
+static json_t *gpu_json(size_t gpu)
+{
+    const struct card *card = &node.cards.items[gpu];
+    struct card_users users;
+    uint64_t free = 0, mover = 0;
+    bool free_known = card_free(card, &free);
+    bool mover_known = !mover_pid(gpu) || (card_users(card, &users) && card_user_bytes(&users, mover_pid(gpu), &mover));
+    return json_pack("{sI ss ss sb sI so so}", "index", (json_int_t)gpu, "uuid", card->uuid, "name", card->name,
+                     "dedicated", node.config.dedicated[gpu], "total", (json_int_t)card->total, "free",
+                     bytes_json(free_known, free), "mover", bytes_json(mover_known, mover));
+}
+
+json_t *status_json(uid_t caller)
+{
+    json_t *gpus = json_array(), *workloads = json_array(), *movers = json_array();
+    for (size_t gpu = 0; gpu < node.cards.count; gpu++)
+        json_array_append_new(gpus, gpu_json(gpu));
+    for (size_t mover = 0; mover <= CHECKPOINTER; mover++)
+        if (mover_pid(mover))
+            json_array_append_new(
+                movers, json_pack("{si so}", "pid", mover_pid(mover), "gpu", bytes_json(mover != CHECKPOINTER, mover)));
+    WORKLOADS_EACH (workload)
+        if (may_control(caller, workload))
+            json_array_append_new(workloads, workload_json(workload));
+    return json_pack("{sb s{si so} so so}", "simulated", install_simulation() != NULL, "daemon", "pid", getpid(),
+                     "movers", movers, "gpus", gpus, "workloads", workloads);
+}

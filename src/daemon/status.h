@@ -1,0 +1,14 @@
+/* What `ps` shows. */
+#pragma once
+
+#include "daemon/workload.h"
+
+#include <jansson.h>
+
+json_t *status_json(uid_t caller);
+
+enum state status_state(const struct workload *workload);
+uint64_t status_bytes_total(const struct workload *workload);
+
+/* What it is waiting for, or NULL. */
+const char *status_wait_text(const struct workload *workload, char text[static REASON_SIZE]);

@@ -1,0 +1,316 @@
+#include "daemon/steps.h"
+
+#include "daemon/movers.h"
+#include "daemon/record.h"
+#include "daemon/release.h"
+#include "daemon/summary.h"
+
+#include <errno.h>
+
+/* An idle workload has nothing queued. One that has is at work, and is left to it. */
+#define IDLE_DRAIN_TIMEOUT (200 * MILLISECOND)
+
+/* Beyond its own timeout, for an agent that cannot answer at all, as in a frozen container. */
+#define AGENT_GRACE (2 * SECOND)
+
+/* How long a load waits for the next block of room from an eviction that is under way. */
+#define OVERLAP_PATIENCE SECOND
+
+static const struct transition *transition_of(const struct member *member)
+{
+    return member->workload->transition;
+}
+
+static bool has(const struct member *member, enum report_flag flag)
+{
+    return member->report.flags & flag;
+}
+
+static bool going_to(const struct workload *workload, enum state state)
+{
+    return workload->transition->action.target >= state;
+}
+
+/* Whether its agent has a part to play, which it has not while the driver may hold the process. */
+static bool attending(const struct member *member)
+{
+    return member->link && !has(member, REPORT_IN_DRIVER);
+}
+
+static bool order(struct member *member, struct command command, unsigned devices, struct job job)
+{
+    static uint64_t serial;
+    command.serial = ++serial;
+    bool sent = movers_connect(member, devices, job, &command);
+    member->awaited_command = sent ? command.serial : 0;
+    return sent;
+}
+
+static bool tell(struct member *member, enum command_kind kind)
+{
+    return order(member, (struct command){.kind = kind}, 0, (struct job){0});
+}
+
+static bool drive(struct member *member, enum driver_state from, enum job_kind kind)
+{
+    return !member->in_driver || member->driver != from ||
+           mover_send(CHECKPOINTER, member, (struct job){.kind = kind, .timeout = node.config.drain_timeout}, true);
+}
+
+static bool pause_member(struct member *member)
+{
+    struct transition *transition = member->workload->transition;
+    struct command command = {
+        .kind = COMMAND_PAUSE, .force = transition->action.force, .timeout = node.config.drain_timeout};
+    if (!command.force)
+        command.timeout = (int64_t)lesser(command.timeout, IDLE_DRAIN_TIMEOUT);
+    transition->deadline = clock_now() + command.timeout + AGENT_GRACE;
+    return !attending(member) || order(member, command, 0, (struct job){0});
+}
+
+static bool save(struct member *member)
+{
+    if (!attending(member) || has(member, REPORT_SAVED))
+        return true;
+    unsigned devices = 0;
+    for (unsigned i = 0; i < MAX_DEVICES; i++)
+        if (member->gpus[i] != NO_GPU &&
+            (member->report.devices[i].resident || member->footprints[member->gpus[i]].in_ram))
+            devices |= 1U << i;
+    struct job job = {.kind = JOB_SAVE,
+                      .background = !going_to(member->workload, STATE_PARKED) && !transition_of(member)->by_hand};
+    return order(member, (struct command){.kind = COMMAND_SAVE}, devices, job);
+}
+
+/* While the gate is only armed, so that a call which comes meanwhile does not wait. */
+static bool save_early(struct member *member)
+{
+    return transition_of(member)->action.force || save(member);
+}
+
+/* A suspend by hand must be refused before anything has left the card. Any other frees each block as it is saved. */
+static bool save_whole(struct member *member)
+{
+    return !transition_of(member)->by_hand || save(member);
+}
+
+static bool close_gate(struct member *member)
+{
+    return !going_to(member->workload, STATE_PARKED) || !attending(member) || has(member, REPORT_CLOSED) ||
+           tell(member, COMMAND_CLOSE);
+}
+
+static bool return_loans(struct member *member)
+{
+    return !going_to(member->workload, STATE_PARKED) || !has(member, REPORT_BORROWING) || tell(member, COMMAND_RETURN);
+}
+
+static bool evict(struct member *member)
+{
+    struct transition *transition = member->workload->transition;
+    if (!going_to(member->workload, STATE_PARKED) || !attending(member))
+        return true;
+    struct command command = {.kind = COMMAND_EVICT};
+    unsigned devices = 0;
+    for (unsigned i = 0; i < MAX_DEVICES; i++) {
+        if (member->gpus[i] == NO_GPU)
+            continue;
+        uint64_t *unassigned = &transition->unassigned[member->gpus[i]];
+        command.bytes[i] = lesser(*unassigned, member->report.devices[i].resident);
+        *unassigned -= command.bytes[i];
+        devices |= (unsigned)(command.bytes[i] && !has(member, REPORT_SAVED)) << i;
+    }
+    return order(member, command, devices, (struct job){.kind = JOB_SAVE});
+}
+
+static int check_release(struct workload *workload, struct error *err)
+{
+    if (!going_to(workload, STATE_RELEASED))
+        return 0;
+    if (!workload->preloaded)
+        release_measure(workload);
+    summary_update(workload);
+    return release_check(workload, err);
+}
+
+static int record_release(struct workload *workload, struct error *err)
+{
+    if (!going_to(workload, STATE_RELEASED))
+        return 0;
+    release_measure(workload);
+    MEMBERS_EACH (member, workload) {
+        if (member->taking_part && !member->in_driver && (member_present_anywhere(member) || !member->preloaded)) {
+            member->in_driver = true;
+            member->driver = DRIVER_RUNNING;
+        }
+    }
+    return record_write(workload, err);
+}
+
+static bool hand_to_driver(struct member *member)
+{
+    return !going_to(member->workload, STATE_RELEASED) || !member->in_driver || !attending(member) ||
+           tell(member, COMMAND_TO_DRIVER);
+}
+
+static bool lock(struct member *member)
+{
+    return !going_to(member->workload, STATE_RELEASED) || drive(member, DRIVER_RUNNING, JOB_LOCK);
+}
+
+/* Again, now that the lock keeps the figures from changing. */
+static int measure(struct workload *workload, struct error *err)
+{
+    struct transition *transition = workload->transition;
+    if (!going_to(workload, STATE_RELEASED))
+        return 0;
+    transition->measuring = release_measure(workload);
+    for (size_t gpu = 0; transition->measuring && gpu < node.cards.count; gpu++)
+        card_free(&node.cards.items[gpu], &transition->free_before[gpu]);
+    return record_write(workload, err);
+}
+
+static bool checkpoint(struct member *member)
+{
+    return !going_to(member->workload, STATE_RELEASED) || drive(member, DRIVER_LOCKED, JOB_CHECKPOINT);
+}
+
+/* What the driver has copied for a member: all but the context, of which it does not say. */
+static void count_driver_copy(const struct member *member)
+{
+    for (size_t gpu = 0; member->driver == DRIVER_CHECKPOINTED && gpu < node.cards.count; gpu++) {
+        const struct device_report *device = member_device(member, gpu);
+        member->workload->copied += device ? excess(device->charged, device->movable) : member->footprints[gpu].restore;
+    }
+}
+
+static int finish_release(struct workload *workload, struct error *err)
+{
+    if (!going_to(workload, STATE_RELEASED))
+        return 0;
+    if (workload->transition->measuring) {
+        workload->transition->measuring = false;
+        release_narrow(workload, workload->transition->free_before);
+        /* If this fails, the record keeps the upper bounds, which are safe. */
+        record_write(workload, err);
+    }
+    MEMBERS_EACH (member, workload)
+        count_driver_copy(member);
+    return 0;
+}
+
+static void prefetch(struct member *member, bool wanted)
+{
+    for (size_t gpu = 0; member->in_driver && gpu < node.cards.count; gpu++) {
+        const struct device_report *device = member_device(member, gpu);
+        /* The other half of its room stays free, as a further guard against a restore that falls short. */
+        if (device && device->missing)
+            mover_send(gpu, member, (struct job){.kind = JOB_PREFETCH, .bytes = wanted ? device->missing / 2 : 0},
+                       false);
+    }
+}
+
+static bool restore(struct member *member)
+{
+    if (!member->in_driver || member->driver != DRIVER_CHECKPOINTED)
+        return true;
+    prefetch(member, true);
+    count_driver_copy(member);
+    return drive(member, DRIVER_CHECKPOINTED, JOB_RESTORE);
+}
+
+static int check_restored(struct workload *workload, struct error *err)
+{
+    MEMBERS_EACH (member, workload)
+        if (member_checkpointed(member))
+            return error_set(err, ENOTRECOVERABLE,
+                             "the driver has failed to restore process %d, which cannot run again",
+                             member->process.pid);
+    return 0;
+}
+
+static bool unlock(struct member *member)
+{
+    if (transition_of(member)->undoing)
+        prefetch(member, false);
+    return drive(member, DRIVER_LOCKED, JOB_UNLOCK);
+}
+
+static bool take_from_driver(struct member *member)
+{
+    return !has(member, REPORT_IN_DRIVER) || member->driver != DRIVER_RUNNING || tell(member, COMMAND_FROM_DRIVER);
+}
+
+static int record_return(struct workload *workload, struct error *err)
+{
+    bool any = false;
+    MEMBERS_EACH (member, workload) {
+        if (!member->in_driver || member->driver != DRIVER_RUNNING || has(member, REPORT_IN_DRIVER))
+            continue;
+        any = true;
+        member->in_driver = false;
+        for (size_t gpu = 0; gpu < node.cards.count; gpu++)
+            member->footprints[gpu].restore = 0;
+    }
+    /* If this fails, a later daemon asks the driver, and learns the same. */
+    if (any)
+        record_write(workload, err);
+    return 0;
+}
+
+static bool load(struct member *member)
+{
+    unsigned devices = 0;
+    for (unsigned i = 0; i < MAX_DEVICES; i++)
+        devices |= (unsigned)(member->gpus[i] != NO_GPU && member->report.devices[i].missing) << i;
+    /* After a restore, part of the room is taken by what was prefetched, until the load has used it. */
+    bool room_is_coming = transition_of(member)->action.overlap || transition_of(member)->was_released;
+    struct command command = {.kind = COMMAND_LOAD, .timeout = room_is_coming ? OVERLAP_PATIENCE : 0};
+    return !devices || order(member, command, devices, (struct job){.kind = JOB_LOAD});
+}
+
+static bool open_gate(struct member *member)
+{
+    return !member->link || tell(member, COMMAND_OPEN);
+}
+
+/* A workload that was running, and has lost nothing yet, runs on at once. Any other stays shut until a resume. */
+static bool reopen(struct member *member)
+{
+    if (transition_of(member)->was_closed || !has(member, REPORT_CLOSED))
+        return true;
+    MEMBERS_EACH (other, member->workload)
+        for (size_t i = 0; i < MAX_DEVICES; i++)
+            if (other->in_driver || other->report.devices[i].missing)
+                return true;
+    return open_gate(member);
+}
+
+const struct step suspend_steps[] = {
+    {.whole = check_release},
+    {.each = pause_member},
+    {.each = save_early},
+    {.each = close_gate},
+    {.each = return_loans},
+    {.each = save_whole},
+    {.whole = check_release},
+    {.each = evict},
+    {.whole = record_release},
+    {.each = hand_to_driver},
+    {.each = lock},
+    {.whole = measure},
+    {.each = checkpoint},
+    {.whole = finish_release},
+    {0},
+};
+
+const struct step resume_steps[] = {
+    {.each = restore},        {.whole = check_restored},
+    {.each = unlock},         {.each = take_from_driver},
+    {.whole = record_return}, {.each = load},
+    {.each = open_gate},      {0},
+};
+
+const struct step undo_steps[] = {
+    {.each = unlock}, {.each = take_from_driver}, {.whole = record_return}, {.each = reopen}, {0},
+};

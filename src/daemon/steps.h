@@ -1,0 +1,32 @@
+/* Private to transitions: what the steps are, and what they know. */
+#pragma once
+
+#include "daemon/workload.h"
+
+struct transition {
+    struct action action;
+    bool by_hand;
+    bool was_closed, was_released;
+    int64_t began;
+    uint64_t copied_before;
+
+    const struct step *step; /* the next one; NULL until the movers are ready */
+    bool undoing;
+    int64_t deadline; /* for the present step's commands */
+    int64_t next_thaw;
+    enum outcome outcome;
+    struct error error;
+
+    bool measuring;
+    uint64_t free_before[MAX_CARDS];
+    uint64_t unassigned[MAX_CARDS]; /* bytes to evict that no member has been given yet */
+};
+
+/* Either something that the daemon does for the workload, or something that each member is sent. */
+struct step {
+    int (*whole)(struct workload *workload, struct error *err);
+    bool (*each)(struct member *member); /* false if it could not be sent */
+};
+
+/* Each ends with an empty step. */
+extern const struct step suspend_steps[], resume_steps[], undo_steps[];

@@ -1,0 +1,136 @@
+#include "daemon/summary.h"
+
+#include "daemon/agents.h"
+#include "daemon/transition.h"
+
+static uint64_t charged_on(const struct workload *workload, size_t gpu)
+{
+    uint64_t charged = 0;
+    MEMBERS_EACH (member, workload) {
+        const struct device_report *device = member_device(member, gpu);
+        charged += device ? device->charged : 0;
+    }
+    return charged;
+}
+
+/* The shown size covers the whole tree, so only the daemon can say that an ask is beyond it. */
+static void screen_ask(struct member *member)
+{
+    const struct ask *ask = &member->report.ask;
+    if (!member_asking(member) || ask->serial == member->ask_seen)
+        return;
+    member->ask_seen = ask->serial;
+    int gpu = member->gpus[ask->device];
+    if (gpu == NO_GPU) {
+        agent_answer(member, NOTICE_LAST_GRANT);
+        return;
+    }
+    uint64_t taken = charged_on(member->workload, (size_t)gpu);
+    MEMBERS_EACH (other, member->workload) {
+        const struct ask *standing = &other->report.ask;
+        if (standing->bytes && standing->serial == other->ask_seen && other->gpus[standing->device] == gpu)
+            taken += standing->charge;
+    }
+    if (ask->charge && taken > member->report.devices[ask->device].shown) {
+        agent_answer(member, NOTICE_DENY);
+        member->report.ask = (struct ask){0};
+    }
+}
+
+static void tell_siblings(struct member *member)
+{
+    struct command notice = {.kind = NOTICE_SIBLINGS};
+    for (size_t i = 0; i < MAX_DEVICES; i++)
+        if (member->gpus[i] != NO_GPU)
+            notice.bytes[i] = charged_on(member->workload, (size_t)member->gpus[i]) - member->report.devices[i].charged;
+    /* An agent that is not reading, being stopped, must not have its socket filled with these. */
+    if (memcmp(notice.bytes, member->siblings, sizeof member->siblings) != 0 && agent_keeping_up(member) &&
+        agent_send(member, &notice, NULL, 0))
+        memcpy(member->siblings, notice.bytes, sizeof member->siblings);
+}
+
+static unsigned member_limits(const struct member *member)
+{
+    unsigned limits = member->report.limits | (member->preloaded ? 0 : LIMIT_NO_PRELOAD) |
+                      (node.cards.has_checkpoint ? 0 : LIMIT_OLD_DRIVER);
+    for (size_t i = 0; i < MAX_DEVICES; i++)
+        if (member->report.devices[i].present && member->gpus[i] == NO_GPU)
+            limits |= LIMIT_UNKNOWN_GPU;
+    for (size_t gpu = 0; gpu < node.cards.count; gpu++)
+        if (node.cards.items[gpu].mig && member_present(member, gpu))
+            limits |= LIMIT_MIG;
+    return limits;
+}
+
+static enum state member_state(const struct member *member)
+{
+    if (member_checkpointed(member))
+        return STATE_RELEASED;
+    if (member->in_driver || (member->report.flags & REPORT_EVICTED))
+        return STATE_PARKED;
+    return member->report.flags & REPORT_SAVED ? STATE_SAVED : STATE_RUNNING;
+}
+
+static void add_use(struct policy_use *use, const struct member *member, size_t gpu)
+{
+    static const struct device_report nothing;
+    const struct device_report *device = member_device(member, gpu) ? member_device(member, gpu) : &nothing;
+    const struct ask *ask = &member->report.ask;
+    use->present |= member_present(member, gpu);
+    use->movable += device->movable;
+    use->resident += device->resident;
+    use->missing += device->missing;
+    if (member_checkpointed(member))
+        use->restore += member->footprints[gpu].restore ? member->footprints[gpu].restore : member_fixed(member, gpu);
+    else
+        use->fixed += member_fixed(member, gpu);
+    if (ask->bytes && member->gpus[ask->device] == (int)gpu)
+        *(member_asking(member) ? &use->asked : &use->granted) += ask->bytes;
+}
+
+static struct policy_report report_for(const struct workload *workload)
+{
+    struct policy_report report = {.can_park = !(workload->limits & LIMITS_PARK),
+                                   .can_release = !(workload->limits & LIMITS_RELEASE),
+                                   .unsettled = transition_measuring(workload)};
+    enum state shallowest = STATE_RELEASED, deepest = STATE_RUNNING;
+    bool any = false, lost = false;
+    MEMBERS_EACH (member, workload) {
+        unsigned flags = member->report.flags;
+        for (size_t gpu = 0; gpu < node.cards.count; gpu++)
+            add_use(&report.use[gpu], member, gpu);
+        report.closed |= (flags & REPORT_CLOSED) || member->in_driver;
+        report.wants_wake |= (flags & REPORT_WANTS_WAKE) || !member->preloaded;
+        report.capturing |= flags & REPORT_CAPTURING;
+        report.unsettled |= (member->preloaded && !member->link) ||
+                            (member->driver == DRIVER_UNKNOWN && (member->in_driver || !member->preloaded));
+        report.failures = (unsigned)greater(report.failures, member->report.ask.failures);
+        if (member == TAILQ_FIRST(&workload->members) || member->quiet_since > report.quiet_since)
+            report.quiet_since = member->quiet_since;
+        lost |= member->in_driver && member->driver == DRIVER_FAILED;
+        if (member_present_anywhere(member)) {
+            any = true;
+            shallowest = (enum state)lesser(shallowest, member_state(member));
+            deepest = (enum state)greater(deepest, member_state(member));
+        }
+    }
+    /* A tree is caught between states when a daemon dies. If any of it needs a resume, all of it is parked. */
+    report.state = !any                      ? STATE_RUNNING
+                   : deepest >= STATE_PARKED ? (enum state)greater(shallowest, STATE_PARKED)
+                                             : shallowest;
+    report.wants_wake &= !lost;
+    return report;
+}
+
+void summary_update(struct workload *workload)
+{
+    workload->changed = false;
+    workload->limits = 0;
+    MEMBERS_EACH (member, workload) {
+        workload->limits |= member_limits(member);
+        screen_ask(member);
+        tell_siblings(member);
+    }
+    struct policy_report report = report_for(workload);
+    workload_tell_policy(workload, (struct event){.kind = EVENT_REPORT, .report = &report});
+}

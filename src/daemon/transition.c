@@ -1,0 +1,221 @@
+#include "daemon/transition.h"
+
+#include "base/units.h"
+#include "daemon/agents.h"
+#include "daemon/movers.h"
+#include "daemon/record.h"
+#include "daemon/steps.h"
+#include "daemon/summary.h"
+
+#include <errno.h>
+#include <signal.h>
+
+#define MOVER_PATIENCE (30 * SECOND)
+#define WATCH_INTERVAL (100 * MILLISECOND)
+
+static void fail(struct transition *transition, enum outcome outcome, const char *reason)
+{
+    /* The first setback causes the others, but one that is nobody's fault may hide one that is. */
+    if (outcome > transition->outcome) {
+        transition->outcome = outcome;
+        error_set(&transition->error, outcome == OUTCOME_FAILED ? EIO : EAGAIN, "%s",
+                  *reason ? reason : "it is at work");
+    }
+}
+
+void transition_begin(struct workload *workload, const struct action *action)
+{
+    const struct policy_workload *policy = &workload->policy;
+    struct transition *transition = workload->transition = must_calloc(1, sizeof *transition);
+    *transition =
+        (struct transition){.action = *action,
+                            .by_hand = action->kind == ACTION_SUSPEND ? action->by_hold : policy->resume_asked,
+                            .was_closed = policy->report.closed,
+
+                            .began = clock_now(),
+                            .copied_before = workload->copied,
+                            .deadline = NEVER};
+    workload->state_before = policy->report.state;
+    for (size_t gpu = 0; gpu < node.cards.count; gpu++) {
+        /* The policy's figure for "all" is as old as the last report. */
+        bool all = action->target == STATE_RELEASED || policy->evicting[gpu] >= policy->report.use[gpu].resident;
+        transition->unassigned[gpu] =
+            all && (policy->evicting[gpu] || action->by_hold) ? UINT64_MAX : policy->evicting[gpu];
+        transition->was_released |= policy->report.use[gpu].restore > 0;
+    }
+    workload_changed(workload);
+}
+
+void transition_command_done(struct member *member, enum outcome outcome, const char *reason)
+{
+    member->awaited_command = 0;
+    fail(member->workload->transition, outcome, reason);
+}
+
+void transition_job_done(struct member *member, size_t mover, enum outcome outcome, const char *reason)
+{
+    member->awaited_jobs[mover]--;
+    /* Of a copy, the agent is the judge: it has heard the mover's reason, or has its own. */
+    if (mover == CHECKPOINTER)
+        fail(member->workload->transition, outcome == OUTCOME_NO_ROOM ? OUTCOME_FAILED : outcome, reason);
+}
+
+bool transition_measuring(const struct workload *workload)
+{
+    return workload->transition && workload->transition->measuring;
+}
+
+/* Returns 1 if every mover that it needs is ready, 0 if one is still starting, and -1 if one cannot. */
+static int movers_ready(const struct workload *workload, struct error *err)
+{
+    const struct transition *transition = workload->transition;
+    bool driver = transition->action.target == STATE_RELEASED;
+    MEMBERS_EACH (member, workload)
+        driver |= member->in_driver && transition->action.kind == ACTION_RESUME;
+    int ready = driver ? mover_ready(CHECKPOINTER, err) : 1;
+    for (size_t gpu = 0; gpu < node.cards.count && ready == 1; gpu++)
+        if (workload->policy.report.use[gpu].movable)
+            ready = mover_ready(gpu, err);
+    if (ready == 0 && clock_now() - transition->began > MOVER_PATIENCE)
+        return error_set(err, ETIMEDOUT, "the mover has not started; the GPU may be too full for its context");
+    return ready;
+}
+
+/* Neither an agent nor the driver can act in a stopped process. It is stopped again afterwards. */
+static void thaw(struct workload *workload)
+{
+    struct transition *transition = workload->transition;
+    MEMBERS_EACH (member, workload) {
+        if (!member->taking_part || !process_stopped(member->process))
+            continue;
+        /* Not worth disturbing it for. */
+        if (transition->action.kind == ACTION_SUSPEND && transition->action.target == STATE_SAVED &&
+            !transition->by_hand && transition->step == suspend_steps) {
+            fail(transition, OUTCOME_BUSY, "it is stopped");
+        } else {
+            member->thawed = true;
+            process_signal(member->process, SIGCONT);
+        }
+    }
+}
+
+static bool step_outstanding(struct workload *workload)
+{
+    struct transition *transition = workload->transition;
+    bool outstanding = false;
+    MEMBERS_EACH (member, workload) {
+        if (member->awaited_command && clock_now() > transition->deadline) {
+            /* It will find the pause in its socket some day, and must find the way out behind it. */
+            member->awaited_command = 0;
+            if (!transition->was_closed)
+                agent_send(member, &(struct command){.kind = COMMAND_OPEN}, NULL, 0);
+            fail(transition, OUTCOME_FAILED, "it does not answer; it may be frozen");
+        }
+        outstanding |= member->awaited_command != 0;
+        for (size_t mover = 0; mover <= CHECKPOINTER; mover++)
+            outstanding |= member->awaited_jobs[mover] != 0;
+    }
+    return outstanding;
+}
+
+static void step_take(struct workload *workload)
+{
+    struct transition *transition = workload->transition;
+    const struct step *step = transition->step++;
+    struct error err = {0};
+    transition->deadline = NEVER;
+    if (step->whole && step->whole(workload, &err) < 0)
+        fail(transition, OUTCOME_FAILED, err.text);
+    if (err.code == ENOTRECOVERABLE)
+        transition->error = err;
+    MEMBERS_EACH (member, workload)
+        if (step->each && member->taking_part && !step->each(member))
+            fail(transition, OUTCOME_FAILED, "the mover stopped");
+}
+
+static void note_success(struct workload *workload, const struct transition *transition)
+{
+    const struct action *action = &transition->action;
+    int64_t duration = clock_now() - transition->began;
+    uint64_t copied = workload->copied - transition->copied_before;
+    bool was_away = workload->state_before >= STATE_PARKED;
+    struct passage *passage = action->kind == ACTION_RESUME ? &workload->resumes : &workload->suspends;
+    if (action->kind == ACTION_RESUME ? was_away : action->target >= STATE_PARKED)
+        *passage = (struct passage){passage->count + (action->kind == ACTION_RESUME || !was_away), duration, copied};
+    workload->refusal.code = 0;
+    log_line("%s: %s in %s, copying %s", workload->spec.name, state_name(action->target), duration_text(duration),
+             size_text(copied));
+}
+
+static void note_failure(struct workload *workload, const struct transition *transition)
+{
+    const struct action *action = &transition->action;
+    bool resuming = action->kind == ACTION_RESUME;
+    if (transition->outcome != OUTCOME_FAILED && (resuming || !action->force))
+        return;
+    if (!workload->refusal.code || strcmp(workload->refusal.text, transition->error.text) != 0)
+        log_line("%s: cannot be %s: %s", workload->spec.name, resuming ? "resumed" : state_name(action->target),
+                 transition->error.text);
+    workload->refusal = transition->error;
+    workload->refusals += transition->by_hand;
+    if (resuming || !transition->by_hand || !workload->policy.held)
+        return;
+    /* The hold is refused. The workload goes back to what it was, which may be a shallower hold. */
+    workload_tell_policy(workload, (struct event){.kind = transition->was_closed ? EVENT_UNHOLD : EVENT_RESUME});
+    if (workload->held_before != STATE_RUNNING)
+        workload_tell_policy(workload, (struct event){.kind = EVENT_HOLD, .state = workload->held_before});
+    record_write(workload, &(struct error){0});
+}
+
+static void finish(struct workload *workload)
+{
+    static const enum result results[] = {[OUTCOME_DONE] = RESULT_DONE,
+                                          [OUTCOME_BUSY] = RESULT_BUSY,
+                                          [OUTCOME_NO_ROOM] = RESULT_NO_ROOM,
+                                          [OUTCOME_FAILED] = RESULT_FAILED};
+    AUTO(memory_free) struct transition *transition = STEAL(workload->transition);
+    MEMBERS_EACH (member, workload) {
+        if (member->thawed)
+            process_signal(member->process, SIGSTOP);
+        member->taking_part = member->thawed = false;
+    }
+    summary_update(workload);
+    workload_tell_policy(workload, (struct event){.kind = EVENT_DONE, .result = results[transition->outcome]});
+    if (transition->outcome == OUTCOME_DONE)
+        note_success(workload, transition);
+    else
+        note_failure(workload, transition);
+}
+
+int64_t transition_advance(struct workload *workload)
+{
+    struct transition *transition = workload->transition;
+    struct error err;
+    if (!transition->step) {
+        int ready = movers_ready(workload, &err);
+        if (ready == 0)
+            return clock_now() + WATCH_INTERVAL;
+        if (ready < 0)
+            fail(transition, OUTCOME_FAILED, err.text);
+        transition->step = transition->action.kind == ACTION_RESUME ? resume_steps : suspend_steps;
+        MEMBERS_EACH (member, workload)
+            member->taking_part = true;
+    }
+    if (clock_now() >= transition->next_thaw) {
+        transition->next_thaw = clock_now() + WATCH_INTERVAL;
+        thaw(workload);
+    }
+    while (!step_outstanding(workload)) {
+        if (transition->outcome != OUTCOME_DONE && !transition->undoing) {
+            transition->undoing = true;
+            transition->measuring = false;
+            transition->step = undo_steps;
+        }
+        if (!transition->step->whole && !transition->step->each) {
+            finish(workload);
+            return NEVER;
+        }
+        step_take(workload);
+    }
+    return transition->next_thaw;
+}

@@ -1,0 +1,192 @@
+#include "daemon/workload.h"
+
+#include "daemon/movers.h"
+#include "daemon/record.h"
+
+#include <errno.h>
+
+static size_t workload_count;
+
+void workload_changed(struct workload *workload)
+{
+    workload->changed = true;
+    node_changed();
+}
+
+void workload_tell_policy(struct workload *workload, struct event event)
+{
+    event.workload = &workload->policy;
+    event.now = clock_now();
+    policy_step(&node.policy, &event, NULL);
+    node_changed();
+}
+
+static void root_ended(void *owner)
+{
+    struct workload *workload = owner;
+    workload->root.pid = 0;
+    watch_end(&workload->root_exit);
+    workload_changed(workload);
+}
+
+struct workload *workload_create(const struct spec *spec, uid_t uid, struct process root, struct error *err)
+{
+    if (workload_count == POLICY_MAX_WORKLOADS) {
+        error_set(err, EAGAIN, "the daemon already has %d workloads, which is its limit", POLICY_MAX_WORKLOADS);
+        return NULL;
+    }
+    struct workload *workload = must_calloc(1, sizeof *workload);
+    workload->spec = *spec;
+    for (unsigned number = 2; workload_by_name(workload->spec.name, uid); number++)
+        snprintf(workload->spec.name, SPEC_NAME_SIZE, "%.52s-%u", spec->name, number);
+    workload->uid = uid;
+    workload->preloaded = true;
+    workload->root = root;
+    workload->root_exit = root.pid ? watch_start(process_watch(root), root_ended, workload) : NULL;
+    workload->policy.idle = spec->idle;
+    TAILQ_INIT(&workload->members);
+    workload_count++;
+    workload_tell_policy(workload, (struct event){.kind = EVENT_JOIN});
+    workload_changed(workload);
+    return workload;
+}
+
+void workload_destroy(struct workload *workload)
+{
+    MEMBERS_EACH (member, workload)
+        member_destroy(member);
+    record_remove(workload);
+    watch_end(&workload->root_exit);
+    workload_tell_policy(workload, (struct event){.kind = EVENT_LEAVE});
+    workload_count--;
+    free(workload);
+}
+
+struct workload *workload_by_id(uint64_t id, uid_t uid)
+{
+    WORKLOADS_EACH (workload)
+        if (workload->spec.id == id && workload->uid == uid)
+            return workload;
+    return NULL;
+}
+
+struct workload *workload_by_name(const char *name, uid_t uid)
+{
+    WORKLOADS_EACH (workload)
+        if (workload->uid == uid && strcmp(workload->spec.name, name) == 0)
+            return workload;
+    return NULL;
+}
+
+static bool same_process(struct process a, struct process b)
+{
+    return a.pid == b.pid && a.started == b.started;
+}
+
+struct workload *workload_by_process(pid_t pid)
+{
+    struct process_info info;
+    for (int depth = 0; depth < 1000 && pid > 0 && process_inspect(pid, &info); depth++, pid = info.parent) {
+        struct workload *found = NULL;
+        /* The latest, since a workload may start another in the same process. */
+        WORKLOADS_EACH (workload)
+            if (member_by_process(workload, info.id) ||
+                (same_process(workload->root, info.id) && (workload->preloaded || !depth)))
+                found = workload;
+        if (found)
+            return found;
+    }
+    return NULL;
+}
+
+void workload_sweep(struct workload *workload)
+{
+    if (workload->root.pid && !process_alive(workload->root))
+        root_ended(workload);
+    MEMBERS_EACH (member, workload)
+        if (!process_alive(member->process))
+            member_destroy(member);
+}
+
+static void member_ended(void *member)
+{
+    member_destroy(member);
+}
+
+struct member *member_create(struct workload *workload, struct process process)
+{
+    static uint64_t numbers;
+    if (workload->member_count == MAX_MEMBERS)
+        return NULL;
+    struct member *member = must_calloc(1, sizeof *member);
+    member->workload = workload;
+    member->number = ++numbers;
+    member->process = process;
+    member->exit = watch_start(process_watch(process), member_ended, member);
+    member->preloaded = workload->preloaded;
+    for (size_t i = 0; i < MAX_DEVICES; i++)
+        member->gpus[i] = NO_GPU;
+    TAILQ_INSERT_TAIL(&workload->members, member, sibling);
+    workload->member_count++;
+    workload_changed(workload);
+    return member;
+}
+
+void member_destroy(struct member *member)
+{
+    struct workload *workload = member->workload;
+    movers_forget(member);
+    watch_end(&member->link);
+    watch_end(&member->exit);
+    TAILQ_REMOVE(&workload->members, member, sibling);
+    workload->member_count--;
+    workload_changed(workload);
+    free(member);
+}
+
+struct member *member_by_number(uint64_t number)
+{
+    WORKLOADS_EACH (workload)
+        MEMBERS_EACH (member, workload)
+            if (member->number == number)
+                return member;
+    return NULL;
+}
+
+struct member *member_by_process(const struct workload *workload, struct process process)
+{
+    MEMBERS_EACH (member, workload)
+        if (same_process(member->process, process))
+            return member;
+    return NULL;
+}
+
+const struct device_report *member_device(const struct member *member, size_t gpu)
+{
+    for (size_t i = 0; i < MAX_DEVICES; i++)
+        if (member->gpus[i] == (int)gpu)
+            return &member->report.devices[i];
+    return NULL;
+}
+
+bool member_present(const struct member *member, size_t gpu)
+{
+    const struct device_report *device = member_device(member, gpu);
+    return (device && device->present) || member->footprints[gpu].restore;
+}
+
+bool member_present_anywhere(const struct member *member)
+{
+    for (size_t gpu = 0; gpu < node.cards.count; gpu++)
+        if (member_present(member, gpu))
+            return true;
+    return false;
+}
+
+uint64_t member_fixed(const struct member *member, size_t gpu)
+{
+    const struct device_report *device = member_device(member, gpu);
+    if (!device || !device->present)
+        return 0;
+    return context_estimate(node.cards.items[gpu].total) + excess(device->charged, device->movable);
+}

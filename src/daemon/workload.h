@@ -1,0 +1,124 @@
+/* Workloads, and their members: those of their processes that use CUDA. */
+#pragma once
+
+#include "base/process.h"
+#include "daemon/node.h"
+#include "wire/mover.h"
+
+#define MAX_MEMBERS 1024 /* in one workload */
+#define NO_GPU (-1)
+
+/* A member on one GPU, as far as the daemon knows more than the member does. */
+struct footprint {
+    uint64_t restore; /* while the driver has it: what a restore needs */
+    bool guessed;     /* `restore` is only an upper bound, since NVML does not show the process */
+    uint64_t in_ram, on_disk;
+};
+
+struct member {
+    struct workload *workload;
+    uint64_t number;
+    struct process process;
+    struct watch *exit;
+
+    bool preloaded;
+    struct watch *link; /* NULL until its agent has found this daemon */
+    struct report report;
+    int gpus[MAX_DEVICES]; /* for each of its devices */
+    int64_t quiet_since;
+    uint64_t siblings[MAX_DEVICES];  /* as last told */
+    uint64_t ask_seen, ask_answered; /* serials */
+
+    bool in_driver; /* recorded before the driver is asked to lock it, and until it has been unlocked */
+    enum driver_state driver;
+    bool querying;
+    struct footprint footprints[MAX_CARDS];
+
+    /* In a transition. */
+    bool taking_part;
+    bool thawed;
+    uint64_t awaited_command;
+    unsigned awaited_jobs[MAX_CARDS + 1]; /* for each mover */
+
+    TAILQ_ENTRY(member) sibling;
+};
+
+struct passage {
+    uint64_t count;
+    int64_t duration; /* of the latest */
+    uint64_t copied;
+};
+
+struct workload {
+    struct policy_workload policy;
+    struct spec spec; /* its name is ours to show, and may have been numbered */
+    uid_t uid;
+    bool preloaded;
+    struct process root; /* its pid is 0 once it has ended */
+    struct watch *root_exit;
+    TAILQ_HEAD(, member) members;
+    size_t member_count;
+
+    bool changed;
+    struct transition *transition;
+    enum state state_before; /* the transition */
+    unsigned limits;
+    struct error refusal;   /* why the last suspend or resume failed; its code is 0 if it did not */
+    uint64_t refusals;      /* of those asked for by hand */
+    enum state held_before; /* the hold that a refused suspend goes back to; STATE_RUNNING for none */
+    uint64_t copied;
+    struct passage suspends, resumes;
+    bool wait_told, prepared;
+};
+
+/* The body of either loop may destroy the item that it is at. */
+#define WORKLOADS_EACH(item)                                         \
+    for (struct workload *item = workload_after(NULL), *item##_next; \
+         (item) && (item##_next = workload_after(item), true); (item) = item##_next)
+
+#define MEMBERS_EACH(item, of)                                            \
+    for (struct member *item = TAILQ_FIRST(&(of)->members), *item##_next; \
+         (item) && (item##_next = TAILQ_NEXT(item, sibling), true); (item) = item##_next)
+
+static inline struct workload *workload_of(struct policy_workload *policy)
+{
+    return CONTAINER(policy, struct workload, policy);
+}
+
+static inline struct workload *workload_after(struct workload *workload)
+{
+    struct policy_workload *next = workload ? TAILQ_NEXT(&workload->policy, link) : TAILQ_FIRST(&node.policy.workloads);
+    return next ? workload_of(next) : NULL;
+}
+
+/* Numbers the name if its owner already has a workload by it. */
+struct workload *workload_create(const struct spec *spec, uid_t uid, struct process root, struct error *err);
+void workload_destroy(struct workload *workload);
+
+struct workload *workload_by_id(uint64_t id, uid_t uid);
+struct workload *workload_by_name(const char *name, uid_t uid);
+
+/* The workload that has this process, or an ancestor of it, as its root or as a member. */
+struct workload *workload_by_process(pid_t pid);
+
+/* Forgets those of its processes that have ended. */
+void workload_sweep(struct workload *workload);
+
+void workload_changed(struct workload *workload);
+void workload_tell_policy(struct workload *workload, struct event event);
+
+/* NULL if the workload has too many. */
+struct member *member_create(struct workload *workload, struct process process);
+void member_destroy(struct member *member);
+struct member *member_by_number(uint64_t number);
+struct member *member_by_process(const struct workload *workload, struct process process);
+
+/* Whether it has anything on that GPU, or had when the driver took it. */
+bool member_present(const struct member *member, size_t gpu);
+bool member_present_anywhere(const struct member *member);
+
+/* What it says of a GPU, or NULL. */
+const struct device_report *member_device(const struct member *member, size_t gpu);
+
+/* What it has on a GPU that only the driver can move, as an estimate. */
+uint64_t member_fixed(const struct member *member, size_t gpu);
