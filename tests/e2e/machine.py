@@ -19,6 +19,9 @@ SHOWN = 112 * MIB
 BIG = 72 * MIB  # one fits on the card and two do not
 SMALL = 16 * MIB
 
+# What a card may hold with every workload suspended: a few contexts, and the mover's work space.
+RESIDUE = SMALL - CHUNK
+
 # Manifests and hashes cross the link too. This is less than any chunk.
 OVERHEAD = MIB
 

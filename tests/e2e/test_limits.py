@@ -77,10 +77,10 @@ def test_memory_given_to_a_network_card_stays_running(machine, state):
 
 
 def test_too_little_host_memory(machine):
-    machine.start_daemon(host_memory="32M")
+    machine.start_daemon(host_memory="48M", spill_dir="none")
     program = machine.run("a").hold(BIG)
     assert_refused(machine, program, "parked", "host")
-    assert machine.ps("a")["bytes_image"] <= 2 * SMALL
+    assert machine.ps("a")["bytes_image"] <= 3 * SMALL
     program.do("free a")
     program.hold(SMALL)
     machine.cycle("a")
@@ -88,7 +88,7 @@ def test_too_little_host_memory(machine):
 
 
 def test_host_memory_is_a_budget_for_all_images_together(machine):
-    machine.start_daemon(host_memory="48M")
+    machine.start_daemon(host_memory="48M", spill_dir="none")
     first, second = machine.run("first").hold(2 * SMALL), machine.run("a").hold(2 * SMALL)
     machine.suspend("first")
     assert_refused(machine, second, "parked", "host")
@@ -98,13 +98,28 @@ def test_host_memory_is_a_budget_for_all_images_together(machine):
     second.do("verify")
 
 
-@pytest.mark.parametrize("style", ["plain", "shareable"], ids=["legacy-ipc", "exported-handle"])
-@pytest.mark.parametrize("relation", ["one workload", "two workloads"])
-def test_shared_memory_stays_on_the_card_while_the_rest_is_parked(machine, style, relation):
+def test_images_beyond_the_budget_spill_to_disk(machine):
+    machine.start_daemon(host_memory="80M")
+    programs = [machine.run(name).hold(3 * SMALL) for name in "ab"]
+    for _ in range(2):
+        for program in programs:
+            machine.suspend(program.name)
+        entries = machine.workloads().values()
+        assert sum(entry["bytes_image"] for entry in entries) <= 5 * SMALL
+        assert sum(entry["bytes_spilled"] for entry in entries) >= SMALL
+        machine.kill_daemon()
+        machine.start_daemon(host_memory="80M")
+        for program in programs:
+            machine.resume(program.name)
+            program.do("verify", "add a 1 1M 5M")
+
+
+def share_memory(machine, style, workloads):
+    """Two processes share `s`, and the owner has more memory of its own."""
     ends = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
     with ends[0], ends[1]:
         fds = [end.fileno() for end in ends]
-        if relation == "one workload":
+        if workloads == 1:
             owner, guest = machine.tree("a", 2, pass_fds=fds)
         else:
             owner, guest = (machine.run(name, pass_fds=fds) for name in "ab")
@@ -112,17 +127,35 @@ def test_shared_memory_stays_on_the_card_while_the_rest_is_parked(machine, style
     machine.cycle("a")
     owner.do(f"share s {fds[0]}")
     guest.do(f"accept s {fds[1]}", "expect s seed 1", "verify")
-    assert_refused(machine, owner, "released", "shared")
+    return owner, guest
 
+
+def assert_still_shared(owner, guest):
+    guest.do("verify", "fill s seed 2")
+    owner.do("expect s seed 2", "verify", "fill s seed 3")
+    guest.do("expect s seed 3", "verify", "free s")
+
+
+@pytest.mark.parametrize(("style", "workloads"), [("plain", 2), ("shareable", 1), ("shareable", 2)])
+def test_shared_memory_stays_on_the_card_while_the_rest_is_parked(machine, style, workloads):
+    owner, guest = share_memory(machine, style, workloads)
+    assert_refused(machine, owner, "released", "share")
     for name in machine.workloads():
         machine.suspend(name)
     assert SMALL <= machine.card()["used"] < BIG
     for name in machine.workloads():
         machine.resume(name)
+    assert_still_shared(owner, guest)
 
-    guest.do("verify", "fill s seed 2")
-    owner.do("expect s seed 2", "verify", "fill s seed 3")
-    guest.do("expect s seed 3", "verify", "free s")
+
+@pytest.mark.parametrize("state", ["parked", "released"])
+def test_legacy_ipc_within_a_workload_is_no_limit(machine, state):
+    owner, guest = share_memory(machine, "plain", workloads=1)
+    assert machine.ps("a")["limit"] is None
+    machine.suspend("a", state)
+    assert machine.card()["used"] < SMALL
+    machine.resume("a")
+    assert_still_shared(owner, guest)
 
 
 def test_sharing_works_where_nvml_hides_pids(machine):

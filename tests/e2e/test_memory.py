@@ -1,7 +1,7 @@
 """However a program gets its memory, it keeps every byte, and the driver seems to behave as it does alone."""
 
 import pytest
-from machine import BIG, CARD, CHUNK, MIB, OVERHEAD, SHOWN, SMALL
+from machine import BIG, CARD, CHUNK, MIB, OVERHEAD, RESIDUE, SHOWN, SMALL
 from processes import wait_until
 from program import OUT_OF_MEMORY
 
@@ -15,14 +15,14 @@ def test_memory_leaves_the_card_and_returns_intact(machine, style):
         program.do(f"add a {turn + 1} {turn * 10}M 5M", f"flip a {turn * 99_000_001}")
         said = machine.suspend("a", state)
         assert BIG <= said["bytes_total"] < 2 * BIG
-        card = machine.card()
-        assert card["used"] >= BIG if state == "saved" else card["used"] < 4 * CHUNK
+        least, most = (BIG, CARD) if state == "saved" else (0, RESIDUE)
+        assert least <= machine.card()["used"] < most
         if state == "released":
             assert machine.used_by(program.pid) == 0
         machine.resume("a")
         program.do("verify")
     program.do("free a")
-    wait_until(lambda: machine.card()["used"] < 4 * CHUNK, "the memory to be given back")
+    wait_until(lambda: machine.card()["used"] < RESIDUE, "the memory to be given back")
 
 
 @pytest.mark.parametrize("state", ["parked", "released"])
@@ -102,7 +102,7 @@ def test_the_end_of_a_context_frees_its_memory_but_not_virtual_memory(machine, c
     program.hold(BIG).hold(SMALL, "single", "b")
     machine.cycle("a")
     program.do("reset")
-    wait_until(lambda: machine.card()["used"] < SMALL + 4 * CHUNK, "the memory to be given back")
+    wait_until(lambda: machine.card()["used"] < SMALL + RESIDUE, "the memory to be given back")
     machine.cycle("a")
     program.hold(BIG)
     machine.cycle("a", "released")
@@ -193,7 +193,7 @@ def test_two_gpus_and_peer_access(machine, state):
     assert machine.ps("a")["gpus"] == [0, 1]
 
     machine.suspend("a", state)
-    assert max(machine.card(index)["used"] for index in (0, 1)) < 4 * CHUNK
+    assert max(machine.card(index)["used"] for index in (0, 1)) < RESIDUE
     machine.resume("a")
     assert program.do("add before 3", "add later 4", "verify")["bytes"] == 2 * SMALL + BIG
 
@@ -204,7 +204,7 @@ def test_gpus_are_known_by_identity_not_by_the_programs_numbering(machine):
     program = machine.run("a", env={"CUDA_VISIBLE_DEVICES": "1"}).hold(BIG)
     assert machine.ps("a")["gpus"] == [1]
     machine.suspend("a")
-    assert machine.card(1)["used"] < 4 * CHUNK
+    assert machine.card(1)["used"] < RESIDUE
     machine.resume("a")
     program.do("verify")
     neighbour.do("verify")

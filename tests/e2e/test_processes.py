@@ -4,7 +4,7 @@ import os
 import signal
 
 import pytest
-from machine import BIG, CHUNK, SLOW_LINK, SMALL
+from machine import BIG, RESIDUE, SLOW_LINK, SMALL
 from processes import alive, holds_image, kill, open_files, run_state, wait_until
 
 
@@ -65,7 +65,7 @@ def test_a_workload_that_dies_in_mid_copy_leaves_nothing_on_the_card(machine, wa
     kill(program.pid)
     assert machine.collect(command).returncode == 1
     machine.wait_until_gone("a")
-    wait_until(lambda: machine.card()["used"] < 2 * CHUNK, "the memory to be freed")
+    wait_until(lambda: machine.card()["used"] < RESIDUE, "the memory to be freed")
 
 
 @pytest.mark.parametrize("state", ["saved", "parked", "released"])
@@ -90,7 +90,7 @@ def test_forked_children_neither_block_a_suspend_nor_keep_the_memory(machine, st
         leaver = program.do("fork exit")["pid"]
         wait_until(lambda pid=leaver: not alive(pid), "the child to exit")
     machine.suspend("a", state)
-    assert machine.card()["used"] < 4 * CHUNK
+    assert machine.card()["used"] < RESIDUE
     machine.resume("a")
     program.do("end-load", "verify")
 
@@ -117,7 +117,7 @@ def test_a_stopped_workload_is_thawed_for_a_suspend_and_stopped_again(machine, s
     program = machine.run("a").hold(BIG)
     stop(program.pid)
     machine.suspend("a", state)
-    assert machine.card()["used"] < 4 * CHUNK
+    assert machine.card()["used"] < RESIDUE
     wait_until(lambda: run_state(program.pid) == "T", "the process to be stopped again")
     machine.resume("a")
     wait_until(lambda: run_state(program.pid) == "T", "the process to be stopped again")

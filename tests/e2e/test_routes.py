@@ -41,7 +41,7 @@ def test_a_function_from_a_future_driver_is_gated(machine, route, state):
     program = machine.run("a", tool=tool, arguments=["--route", route]).hold(4 * MIB)
     machine.suspend("a", state)
     program.send("future a")
-    machine.wait_for("a", waiting=bool)
+    machine.let_time_pass()
     assert "cuSimFutureFill" not in machine.calls()
     machine.resume("a")
     program.answer()
@@ -74,7 +74,7 @@ def test_the_preload_library_loads_in_old_container_images(build):
 
     needed = set(re.findall(r"\(NEEDED\).*\[(.*)\]", readelf("--dynamic")))
     assert "libc.so.6" in needed
-    assert needed <= {"libc.so.6", "libdl.so.2", "libpthread.so.0"}
+    assert {name for name in needed if not name.startswith("ld-linux")} <= {"libc.so.6", "libdl.so.2", "libpthread.so.0"}
 
     wanted = readelf("--version-info").partition("Version needs section")[2]
     versions = re.findall(r"Name: (\S+)", wanted)

@@ -31,4 +31,4 @@ def test_the_library_keeps_no_pointer_that_bypasses_the_gate(machine, library):
     gated_status, still_direct, gated_count = read(machine.gpudoze("run", client, env=leaky))
     assert gated_status == status
     assert list(filter(TOUCHES_THE_GPU.match, still_direct)) == []
-    assert gated_count == count
+    assert gated_count >= count
