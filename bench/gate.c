@@ -14,15 +14,15 @@
 
 enum { BATCH = 2000, MAX_PAIRS = 101, MAX_THREADS = 8, TARGET_NANOSECONDS = 20, TARGET_MISSED = 3 };
 
-/* The driver refuses the first two at once. The gate cannot know that, and no queue or GPU blurs its share. */
+/* The driver has nothing to do for the first two. The gate cannot know that, and no queue or GPU blurs its share. */
 static void launch(const struct driver *by)
 {
     by->cuLaunchKernel(NULL, 0, 0, 0, 0, 0, 0, 0, NULL, NULL, NULL);
 }
 
-static void record(const struct driver *by)
+static void fill(const struct driver *by)
 {
-    by->cuEventRecord(NULL, NULL);
+    by->cuMemsetD8Async(0, 0, 0, NULL);
 }
 
 static void get_device(const struct driver *by)
@@ -34,7 +34,13 @@ static void get_device(const struct driver *by)
 static const struct call {
     const char *name;
     void (*make)(const struct driver *by);
-} calls[] = {{"cuLaunchKernel", launch}, {"cuEventRecord", record}, {"cuCtxGetDevice", get_device}};
+    unsigned most_threads;
+} calls[] = {
+    /* A launch takes the driver's lock, so with more threads the time is that of their fight for it. */
+    {"cuLaunchKernel", launch, 1},
+    {"cuMemsetD8Async", fill, MAX_THREADS},
+    {"cuCtxGetDevice", get_device, MAX_THREADS},
+};
 
 static struct driver direct, gated;
 static const struct call *measured;
@@ -160,7 +166,7 @@ int main(int argc, char **argv)
         if (!load_both(routes[route]))
             give_up();
         for (size_t call = 0; call < COUNT(calls); call++) {
-            for (size_t i = 0; i < COUNT(thread_counts); i++) {
+            for (size_t i = 0; i < COUNT(thread_counts) && thread_counts[i] <= calls[call].most_threads; i++) {
                 double added = measure(routes[route], &calls[call], thread_counts[i]);
                 worst = added > worst ? added : worst;
             }

@@ -45,7 +45,7 @@ def test_the_gpu_tests_pass_on_the_simulator(machine, bundle):
     assert {name for name, verdict in verdicts.items() if verdict != "passed"} == need_the_runtime
     assert {"parked", "released", "oversubscribed", "kills", "gate", "probe"} <= set(verdicts)
     assert (
-        len(re.findall(r"^(link|dlsym|proc2?) +cuLaunchKernel ", (machine.logs / "gate.log").read_text(), re.M)) == 12
+        len(re.findall(r"^(link|dlsym|proc2?) +cuMemsetD8Async ", (machine.logs / "gate.log").read_text(), re.M)) == 12
     )
     wait_until(lambda: not machine.running(), "the run to clean up after itself")
 

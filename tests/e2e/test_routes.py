@@ -74,7 +74,11 @@ def test_the_preload_library_loads_in_old_container_images(build):
 
     needed = set(re.findall(r"\(NEEDED\).*\[(.*)\]", readelf("--dynamic")))
     assert "libc.so.6" in needed
-    assert {name for name in needed if not name.startswith("ld-linux")} <= {"libc.so.6", "libdl.so.2", "libpthread.so.0"}
+    assert {name for name in needed if not name.startswith("ld-linux")} <= {
+        "libc.so.6",
+        "libdl.so.2",
+        "libpthread.so.0",
+    }
 
     wanted = readelf("--version-info").partition("Version needs section")[2]
     versions = re.findall(r"Name: (\S+)", wanted)
