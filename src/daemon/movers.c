@@ -8,6 +8,7 @@
 
 #define RESTART_AFTER (500 * MILLISECOND)
 #define LINGER SECOND
+#define MAX_FALSE_STARTS 3
 
 enum { SERIAL_AWAITED = 1, SERIAL_UNAWAITED };
 
@@ -16,6 +17,7 @@ struct mover {
     pid_t pid;
     bool ready;
     bool trimming;
+    unsigned false_starts; /* in a row */
     int64_t start_after;
     int64_t needed_at;
     struct error failure; /* of the last start; its code is 0 if there was none */
@@ -146,6 +148,7 @@ static void mover_started(struct mover *mover, const struct answer *answer)
     }
     mover->ready = true;
     mover->failure.code = 0;
+    mover->false_starts = 0;
     /* Pin again what the last mover had pinned. */
     WORKLOADS_EACH (workload)
         MEMBERS_EACH (member, workload)
@@ -188,6 +191,8 @@ static void on_answer(void *owner)
         take_answer(mover, &answer);
     if (got < 0 && errno == EAGAIN)
         return;
+    if (!mover->ready && ++mover->false_starts == MAX_FALSE_STARTS && !mover->failure.code)
+        error_set(&mover->failure, EIO, "the mover cannot start: it dies without a word; see the daemon's log");
     if (!mover->failure.code)
         log_line("mover %d has stopped; starting another", mover->pid);
     mover_stop(mover);

@@ -5,6 +5,7 @@
 #include "daemon/limit.h"
 #include "daemon/movers.h"
 #include "daemon/summary.h"
+#include "wire/transfer.h"
 
 #include <errno.h>
 
@@ -43,7 +44,7 @@ bool release_measure(struct workload *workload)
             footprint->restore = 0;
             footprint->guessed = !card_user_bytes(&users, member->process.pid, &footprint->restore) && present;
             if (footprint->guessed)
-                footprint->restore = greater(upper_bound(gpu), member_fixed(member, gpu));
+                footprint->restore = greater(greater(upper_bound(gpu), CHUNK_SIZE), member_fixed(member, gpu));
             guessed |= footprint->guessed;
         }
     }
@@ -93,12 +94,24 @@ int release_check(struct workload *workload, struct error *err)
 
 void release_settle(struct workload *workload)
 {
+    bool unmeasured = false;
     MEMBERS_EACH (member, workload) {
         if (member->preloaded && !member->in_driver)
             continue;
         if (member->driver == DRIVER_UNKNOWN && !member->querying && !member->awaited_jobs[CHECKPOINTER])
             member->querying = mover_send(CHECKPOINTER, member, (struct job){.kind = JOB_QUERY}, false);
-        if (member->driver == DRIVER_NO_CUDA && !member->link)
+        if (member->querying)
+            member_thaw(member);
+        else if (!workload->transition)
+            member_refreeze(member);
+        unmeasured |= member->driver == DRIVER_RUNNING && !member->in_driver && !member_present_anywhere(member);
+        /* One that some other tool has locked or checkpointed is that tool's to bring back. */
+        if (!member->link &&
+            (member->driver == DRIVER_NO_CUDA || (!member->in_driver && member->driver > DRIVER_RUNNING)))
             member_destroy(member);
+    }
+    if (unmeasured && !workload->preloaded && workload->policy.held) {
+        release_measure(workload);
+        workload_changed(workload);
     }
 }

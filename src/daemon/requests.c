@@ -224,7 +224,8 @@ static int review(const struct client *client, bool over, struct error *err)
     if (policy->held == resuming)
         return error_set(err, ECANCELED, "%s was %s meanwhile", name, resuming ? "suspended again" : "resumed");
     if (over && !workload->preloaded && !workload->member_count && workload->root.pid)
-        return error_set(err, ESRCH, "neither process %d nor any descendant of it uses CUDA", workload->root.pid);
+        return error_set(err, ESRCH, "neither process %d nor any descendant of it is a running CUDA process",
+                         workload->root.pid);
     if (over && (workload->preloaded || !workload->member_count))
         return error_set(err, ESRCH, "%s has ended", name);
     if (!workload->preloaded && !settled && mover_ready(CHECKPOINTER, err) < 0)

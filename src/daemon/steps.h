@@ -6,7 +6,7 @@
 struct transition {
     struct action action;
     bool by_hand;
-    bool was_closed, was_released;
+    bool had_members, was_closed, was_released;
     int64_t began;
     uint64_t copied_before;
 

@@ -108,7 +108,7 @@ static struct policy_report report_for(const struct workload *workload)
         if (member == TAILQ_FIRST(&workload->members) || member->quiet_since > report.quiet_since)
             report.quiet_since = member->quiet_since;
         lost |= member->in_driver && member->driver == DRIVER_FAILED;
-        if (member_present_anywhere(member)) {
+        if (member->in_driver || member_present_anywhere(member)) {
             any = true;
             shallowest = (enum state)lesser(shallowest, member_state(member));
             deepest = (enum state)greater(deepest, member_state(member));

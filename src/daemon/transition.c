@@ -2,13 +2,13 @@
 
 #include "base/units.h"
 #include "daemon/agents.h"
+#include "daemon/limit.h"
 #include "daemon/movers.h"
 #include "daemon/record.h"
 #include "daemon/steps.h"
 #include "daemon/summary.h"
 
 #include <errno.h>
-#include <signal.h>
 
 #define MOVER_PATIENCE (30 * SECOND)
 #define WATCH_INTERVAL (100 * MILLISECOND)
@@ -48,8 +48,9 @@ void transition_begin(struct workload *workload, const struct action *action)
 
 void transition_command_done(struct member *member, enum outcome outcome, const char *reason)
 {
+    const char *limit = outcome == OUTCOME_DONE ? NULL : limit_text(member->report.limits & LIMITS_PAUSE);
     member->awaited_command = 0;
-    fail(member->workload->transition, outcome, reason);
+    fail(member->workload->transition, outcome, limit ? limit : reason);
 }
 
 void transition_job_done(struct member *member, size_t mover, enum outcome outcome, const char *reason)
@@ -81,21 +82,17 @@ static int movers_ready(const struct workload *workload, struct error *err)
     return ready;
 }
 
-/* Neither an agent nor the driver can act in a stopped process. It is stopped again afterwards. */
 static void thaw(struct workload *workload)
 {
     struct transition *transition = workload->transition;
+    /* A save that nobody waits for is not worth disturbing it for. */
+    bool optional =
+        transition->action.target == STATE_SAVED && !transition->by_hand && transition->step == suspend_steps;
     MEMBERS_EACH (member, workload) {
-        if (!member->taking_part || !process_stopped(member->process))
-            continue;
-        /* Not worth disturbing it for. */
-        if (transition->action.kind == ACTION_SUSPEND && transition->action.target == STATE_SAVED &&
-            !transition->by_hand && transition->step == suspend_steps) {
+        if (optional && process_stopped(member->process))
             fail(transition, OUTCOME_BUSY, "it is stopped");
-        } else {
-            member->thawed = true;
-            process_signal(member->process, SIGCONT);
-        }
+        else if (member->taking_part)
+            member_thaw(member);
     }
 }
 
@@ -175,9 +172,12 @@ static void finish(struct workload *workload)
                                           [OUTCOME_FAILED] = RESULT_FAILED};
     AUTO(memory_free) struct transition *transition = STEAL(workload->transition);
     MEMBERS_EACH (member, workload) {
-        if (member->thawed)
-            process_signal(member->process, SIGSTOP);
-        member->taking_part = member->thawed = false;
+        member_refreeze(member);
+        member->taking_part = false;
+    }
+    if (transition->had_members && !workload->member_count) {
+        transition->outcome = OUTCOME_FAILED;
+        error_set(&transition->error, ENOTRECOVERABLE, "it has ended");
     }
     summary_update(workload);
     workload_tell_policy(workload, (struct event){.kind = EVENT_DONE, .result = results[transition->outcome]});
@@ -199,7 +199,7 @@ int64_t transition_advance(struct workload *workload)
             fail(transition, OUTCOME_FAILED, err.text);
         transition->step = transition->action.kind == ACTION_RESUME ? resume_steps : suspend_steps;
         MEMBERS_EACH (member, workload)
-            member->taking_part = true;
+            member->taking_part = transition->had_members = true;
     }
     if (clock_now() >= transition->next_thaw) {
         transition->next_thaw = clock_now() + WATCH_INTERVAL;

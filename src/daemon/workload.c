@@ -4,6 +4,7 @@
 #include "daemon/record.h"
 
 #include <errno.h>
+#include <signal.h>
 
 static size_t workload_count;
 
@@ -135,6 +136,7 @@ struct member *member_create(struct workload *workload, struct process process)
 void member_destroy(struct member *member)
 {
     struct workload *workload = member->workload;
+    member_refreeze(member);
     movers_forget(member);
     watch_end(&member->link);
     watch_end(&member->exit);
@@ -159,6 +161,21 @@ struct member *member_by_process(const struct workload *workload, struct process
         if (same_process(member->process, process))
             return member;
     return NULL;
+}
+
+void member_thaw(struct member *member)
+{
+    if (!process_stopped(member->process))
+        return;
+    member->thawed = true;
+    process_signal(member->process, SIGCONT);
+}
+
+void member_refreeze(struct member *member)
+{
+    if (member->thawed)
+        process_signal(member->process, SIGSTOP);
+    member->thawed = false;
 }
 
 const struct device_report *member_device(const struct member *member, size_t gpu)

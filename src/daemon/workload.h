@@ -113,6 +113,10 @@ void member_destroy(struct member *member);
 struct member *member_by_number(uint64_t number);
 struct member *member_by_process(const struct workload *workload, struct process process);
 
+/* Neither an agent nor the driver can act in a stopped process. It is continued for as long as they need. */
+void member_thaw(struct member *member);
+void member_refreeze(struct member *member);
+
 /* Whether it has anything on that GPU, or had when the driver took it. */
 bool member_present(const struct member *member, size_t gpu);
 bool member_present_anywhere(const struct member *member);

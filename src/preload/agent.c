@@ -4,6 +4,7 @@
 #include "preload/gate.h"
 #include "preload/link.h"
 #include "preload/pause.h"
+#include "preload/polls.h"
 #include "preload/room.h"
 #include "preload/transfer.h"
 
@@ -65,6 +66,7 @@ static enum outcome hand_to_driver(void)
 {
     if (gate_state != GATE_CLOSED || !self.evicted || self.loans_mapped || (self_limits() & LIMITS_RELEASE))
         return OUTCOME_BUSY;
+    polls_remember();
     self.in_driver = true;
     /* A poll that has not seen the flag would be caught by the driver's lock, and count as a call to wake up. */
     for (int64_t deadline = clock_now() + TICK; gate_survey().polling && clock_now() < deadline;)

@@ -36,6 +36,8 @@ static void counted_forget(struct counted *item)
     item->device->report.charged -= item->charge;
     tallies[device_ordinal(item->device)].bytes -= item->charge;
     self.managed_allocations -= item->managed;
+    if (item->managed)
+        link_report();
     table_remove(&counted, &item->key);
     free(item);
 }
@@ -57,6 +59,8 @@ static void counted_add(CUdeviceptr address, struct counted model)
         model.device->report.charged -= model.charge;
         self.limits |= model.managed ? LIMIT_MANAGED_MEMORY : 0;
     }
+    if (model.managed)
+        link_report();
     self_unlock();
 }
 

@@ -264,7 +264,7 @@ CUresult hook_ipc_open(CUdeviceptr *address, CUipcMemHandle handle, unsigned fla
     memcpy(&ticket, &handle, sizeof ticket);
     if (ticket.magic != TICKET_MAGIC) {
         CUresult result = REAL(cuIpcOpenMemHandle)(address, handle, flags);
-        self.limits |= result == CUDA_SUCCESS ? LIMIT_SHARED_MEMORY : 0;
+        self_limit(result == CUDA_SUCCESS ? LIMIT_SHARED_MEMORY : 0);
         return result;
     }
     struct device *device = context_current_device();

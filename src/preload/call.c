@@ -47,7 +47,7 @@ __attribute__((no_sanitize_address)) uint64_t call_dispatch(PARAMETERS)
             while (room_wait(&room, (CUresult)result))
                 result = function(ARGUMENTS);
         } else if (rule->kind == CALL_MARKS && (CUresult)result == CUDA_SUCCESS) {
-            self.limits |= rule->limit;
+            self_limit(rule->limit);
         }
         gate_leave();
     }

@@ -13,6 +13,11 @@
     X(cuGetProcAddress, CALL_SETUP, 11030, hook_get_proc_address) \
     X(cuGetProcAddress_v2, CALL_SETUP, 12000, hook_get_proc_address_v2) \
     X(cuDeviceTotalMem_v2, CALL_POLL, 3020, hook_total_memory) \
+    X(cuDeviceGetCount, CALL_POLL, 2000, hook_device_count) \
+    X(cuDeviceGet, CALL_POLL, 2000, hook_device_get) \
+    X(cuDeviceGetAttribute, CALL_POLL, 2000, hook_device_attribute) \
+    X(cuDevicePrimaryCtxGetState, CALL_POLL, 7000, hook_primary_state) \
+    X(cuStreamIsCapturing, CALL_POLL, 10000, hook_is_capturing) \
     X(cuMemGetInfo_v2, CALL_POLL, 3020, hook_memory_info) \
     X(cuDevicePrimaryCtxRetain, CALL_WORK, 7000, hook_primary_retain) \
     X(cuDevicePrimaryCtxRelease, CALL_POLL, 0, hook_primary_release) \

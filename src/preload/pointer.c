@@ -66,7 +66,7 @@ static bool correct(const struct allocation *allocation, CUpointer_attribute att
 static void note_query(CUpointer_attribute attribute, CUresult result)
 {
     if (attribute == CU_POINTER_ATTRIBUTE_P2P_TOKENS && result == CUDA_SUCCESS)
-        self.limits |= LIMIT_RDMA;
+        self_limit(LIMIT_RDMA);
 }
 
 CUresult hook_pointer_attribute(void *value, CUpointer_attribute attribute, CUdeviceptr address)

@@ -41,6 +41,7 @@ static const struct rule rules[] = {
     RULE(CALL_POLL, "cuGraphExecDestroy"),
     RULE(CALL_POLL, "cuModuleUnload"),
     RULE(CALL_POLL, "cuLibraryUnload"),
+    RULE(CALL_POLL, "cuMemAddressFree"),
     RULE(CALL_POLL, "cuMemFreeHost"),
     RULE(CALL_POLL, "cuMemHostUnregister"),
 

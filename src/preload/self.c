@@ -62,6 +62,15 @@ unsigned self_limits(void)
     return limits;
 }
 
+void self_limit(unsigned limits)
+{
+    if ((atomic_fetch_or(&self.limits, limits) & limits) == limits)
+        return;
+    self_lock();
+    link_report();
+    self_unlock();
+}
+
 static void *thread_main(void *run)
 {
     static const struct entry inside;

@@ -90,5 +90,8 @@ void self_changed(void);
 
 unsigned self_limits(void);
 
+/* Adds limits for good, and has told the daemon when it returns. Without the lock. */
+void self_limit(unsigned limits);
+
 /* Starts a thread that takes none of the program's signals, and whose driver calls bypass the gate. */
 bool self_thread(void (*run)(void));
