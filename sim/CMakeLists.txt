@@ -6,8 +6,8 @@ target_link_libraries(simcommon PUBLIC Threads::Threads)
 
 add_library(simcuda SHARED
   cuda/block.c cuda/capture.c cuda/charge.c cuda/checkpoint.c cuda/context.c cuda/control.c cuda/copy.c
-  cuda/devices.c cuda/driver.c cuda/entry.c cuda/errors.c cuda/event.c cuda/host.c cuda/kernel.c cuda/link.c
-  cuda/memory.c cuda/ranges.c cuda/region.c cuda/share.c cuda/stream.c cuda/vmm.c cuda/vram.c)
+  cuda/devices.c cuda/driver.c cuda/entry.c cuda/errors.c cuda/event.c cuda/graphmem.c cuda/host.c cuda/kernel.c
+  cuda/link.c cuda/memory.c cuda/pool.c cuda/ranges.c cuda/region.c cuda/share.c cuda/stream.c cuda/vmm.c cuda/vram.c)
 target_link_libraries(simcuda PRIVATE simcommon ${CMAKE_DL_LIBS})
 set_target_properties(simcuda PROPERTIES OUTPUT_NAME cuda SOVERSION 1)
 

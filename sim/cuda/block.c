@@ -208,6 +208,27 @@ void view_close(struct view *view)
     block_release(view->block);
 }
 
+bool view_create(struct view *view, CUdevice device, size_t size, struct label traits)
+{
+    struct block *block = block_create(device, size, traits);
+    if (!block)
+        return false;
+    uintptr_t base = address_reserve(block_size(block), FRAME_SIZE, 0);
+    if (base) {
+        view_open(view, block, base);
+        view_protect(view, PROT_READ | PROT_WRITE);
+    }
+    block_release(block);
+    return base;
+}
+
+void view_destroy(struct view *view)
+{
+    size_t size = block_size(view->block);
+    view_close(view);
+    munmap((void *)view->base, size);
+}
+
 /* The real checkpoint reaches about the speed of a pageable copy. */
 static void transfer(const struct block *block, enum direction direction)
 {

@@ -63,6 +63,10 @@ void view_open(struct view *view, struct block *block, uintptr_t base);
 void view_protect(struct view *view, int protection);
 void view_close(struct view *view);
 
+/* A new block, open at addresses of its own. Lets go of the lock. False if there is no room. */
+bool view_create(struct view *view, CUdevice device, size_t size, struct label traits);
+void view_destroy(struct view *view);
+
 /* A checkpoint is save, then evict. False, with nothing changed, if the host lacks the memory. */
 bool blocks_save(void);
 void blocks_evict(void);

@@ -1,4 +1,5 @@
 #include "capture.h"
+#include "graphmem.h"
 
 #include <stdlib.h>
 
@@ -6,6 +7,8 @@ struct graph {
     struct range id;
     struct op *ops;
     size_t count;
+    bool frees_on_launch;
+    CUgraphExec instance; /* the latest */
 };
 
 struct capture {
@@ -23,12 +26,16 @@ static void graph_append(struct graph *graph, const struct op *op)
 {
     graph->ops = must_grow(graph->ops, graph->count, sizeof(*op));
     graph->ops[graph->count++] = *op;
+    graphmem_hold(op);
 }
 
 static void graph_free(struct graph *graph)
 {
-    if (graph)
-        free(graph->ops);
+    if (!graph)
+        return;
+    for (size_t i = 0; i < graph->count; i++)
+        graphmem_drop(&graph->ops[i]);
+    free(graph->ops);
     free(graph);
 }
 
@@ -232,15 +239,26 @@ CUresult capture_exchange_mode(CUstreamCaptureMode *mode)
     return CUDA_SUCCESS;
 }
 
-CUresult graph_instantiate(CUgraphExec *exec, CUgraph handle)
+static bool has_memory_nodes(const struct graph *graph)
 {
-    const struct graph *graph = objects_find(&graphs, handle);
+    for (size_t i = 0; i < graph->count; i++)
+        if (graph->ops[i].allocates || graph->ops[i].frees)
+            return true;
+    return false;
+}
+
+CUresult graph_instantiate(CUgraphExec *exec, CUgraph handle, unsigned long long flags)
+{
+    struct graph *graph = objects_find(&graphs, handle);
     if (!exec || !graph)
         return CUDA_ERROR_INVALID_VALUE;
+    if (has_memory_nodes(graph) && objects_find(&executables, graph->instance))
+        return CUDA_ERROR_NOT_SUPPORTED;
     struct graph *copy = must_allocate(sizeof(*copy));
+    copy->frees_on_launch = flags & CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH;
     for (size_t i = 0; i < graph->count; i++)
         graph_append(copy, &graph->ops[i]);
-    *exec = objects_add(&executables, &copy->id);
+    *exec = graph->instance = objects_add(&executables, &copy->id);
     return CUDA_SUCCESS;
 }
 
@@ -251,8 +269,10 @@ CUresult graph_launch(CUgraphExec exec, CUstream handle)
         return CUDA_ERROR_INVALID_VALUE;
     struct stream *stream;
     CUresult result = stream_find(handle, &stream) ?: capture_forbid(stream);
+    if (!result && has_memory_nodes(graph)) /* Taking memory lets go of the lock, so the stream is found anew. */
+        result = graphmem_prepare(graph->ops, graph->count, graph->frees_on_launch) ?: stream_find(handle, &stream);
     for (size_t i = 0; i < graph->count && !result; i++)
-        result = stream_submit(stream, &graph->ops[i]);
+        result = graphmem_submit(stream, &graph->ops[i]);
     return result;
 }
 

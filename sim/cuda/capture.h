@@ -43,7 +43,7 @@ CUresult capture_end(CUstream handle, CUgraph *graph);
 CUresult capture_status(CUstream handle, CUstreamCaptureStatus *status);
 CUresult capture_exchange_mode(CUstreamCaptureMode *mode);
 
-CUresult graph_instantiate(CUgraphExec *exec, CUgraph handle);
+CUresult graph_instantiate(CUgraphExec *exec, CUgraph handle, unsigned long long flags);
 CUresult graph_launch(CUgraphExec exec, CUstream handle);
 CUresult graph_destroy(CUgraph handle);
 CUresult graph_destroy_exec(CUgraphExec exec);

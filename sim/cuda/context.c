@@ -4,7 +4,7 @@
 #include "devices.h"
 #include "event.h"
 #include "kernel.h"
-#include "memory.h"
+#include "pool.h"
 #include "region.h"
 #include "stream.h"
 

@@ -1,6 +1,6 @@
 #include "event.h"
 #include "capture.h"
-#include "memory.h"
+#include "pool.h"
 
 #include <stdlib.h>
 

@@ -1,11 +1,9 @@
 #include "memory.h"
-#include "capture.h"
 #include "devices.h"
-#include "region.h"
-#include "vram.h"
+#include "graphmem.h"
+#include "pool.h"
 
 #include <stdlib.h>
-#include <sys/mman.h>
 
 #define SMALL_LIMIT (FRAME_SIZE / 2)
 
@@ -20,29 +18,17 @@ struct arena {
 struct allocation {
     struct region region;
     struct arena *arena;
-    struct allocation *next_cached;
-    bool freed;
 };
 
 static LIST_HEAD(, arena) slabs;
 
-/* A pool is nothing but the allocations that were freed into it. */
-static struct allocation *pools[MAX_CARDS];
-
-static struct arena *arena_create(CUdevice device, size_t size, bool rdma)
+static struct arena *arena_create(CUdevice device, size_t size)
 {
-    struct block *block = block_create(device, size, (struct label){.rdma = rdma});
-    if (!block)
-        return NULL;
-    struct arena *arena = NULL;
-    uintptr_t base = address_reserve(block_size(block), FRAME_SIZE, 0);
-    if (base) {
-        arena = must_allocate(sizeof(*arena));
-        view_open(&arena->view, block, base);
-        view_protect(&arena->view, PROT_READ | PROT_WRITE);
-    }
-    block_release(block);
-    return arena;
+    struct arena *arena = must_allocate(sizeof(*arena));
+    if (view_create(&arena->view, device, size, (struct label){.rdma = true}))
+        return arena;
+    free(arena);
+    return NULL;
 }
 
 static void allocation_destroy(struct region *region)
@@ -51,9 +37,7 @@ static void allocation_destroy(struct region *region)
     free(region);
     if (--arena->tenants)
         return;
-    size_t size = block_size(arena->view.block);
-    view_close(&arena->view);
-    munmap((void *)arena->view.base, size);
+    view_destroy(&arena->view);
     if (arena->slab_of)
         LIST_REMOVE(arena, slab_link);
     free(arena);
@@ -106,7 +90,7 @@ CUresult memory_allocate(CUdeviceptr *ptr, size_t size)
         }
     }
 
-    struct arena *arena = arena_create(context->device, size, true);
+    struct arena *arena = arena_create(context->device, size);
     if (!arena)
         return CUDA_ERROR_OUT_OF_MEMORY;
     if (size <= SMALL_LIMIT) {
@@ -130,130 +114,31 @@ CUresult memory_allocate_pitch(CUdeviceptr *ptr, size_t *pitch, size_t width, si
     return result;
 }
 
-static struct allocation *live_pool_allocation(CUdeviceptr ptr)
-{
-    struct allocation *allocation = (struct allocation *)region_at(ptr);
-    return allocation && allocation->region.kind == REGION_POOL && !allocation->freed ? allocation : NULL;
-}
-
 CUresult memory_free(CUdeviceptr ptr)
 {
     if (!ptr)
         return CUDA_SUCCESS;
     struct region *region = region_at(ptr);
-    if (live_pool_allocation(ptr))
-        region_destroy(region); /* CUDA leaves it to the caller to have waited for these. */
-    else if (region && (region->kind == REGION_PLAIN || region->kind == REGION_MANAGED))
-        region_destroy_when_idle(region);
-    else
+    if (region && region->kind == REGION_POOL)
+        return pool_free_now(region);
+    if (region && region->kind == REGION_GRAPH)
+        return graphmem_free_now(region);
+    if (!region || (region->kind != REGION_PLAIN && region->kind != REGION_MANAGED))
         return CUDA_ERROR_INVALID_VALUE;
+    region_destroy_when_idle(region);
     return CUDA_SUCCESS;
 }
 
-CUmemoryPool pool_of(CUdevice device)
+CUresult memory_free_async(CUdeviceptr ptr, CUstream handle)
 {
-    return (CUmemoryPool)&pools[device];
-}
-
-/* -1 if that is not a pool. */
-static CUdevice pool_device(CUmemoryPool pool)
-{
-    for (CUdevice device = 0; device_exists(device); device++)
-        if (pool == pool_of(device))
-            return device;
-    return -1;
-}
-
-CUresult pool_get_default(CUmemoryPool *pool, CUdevice device)
-{
-    if (!pool)
-        return CUDA_ERROR_INVALID_VALUE;
-    if (!device_exists(device))
-        return CUDA_ERROR_INVALID_DEVICE;
-    *pool = pool_of(device);
-    return CUDA_SUCCESS;
-}
-
-static void trim(CUdevice device, size_t keep)
-{
-    size_t held = 0;
-    for (const struct allocation *cached = pools[device]; cached; cached = cached->next_cached)
-        held += cached->region.range.size;
-    while (pools[device] && held - pools[device]->region.range.size >= keep) {
-        struct allocation *cached = pools[device];
-        pools[device] = cached->next_cached;
-        held -= cached->region.range.size;
-        region_destroy(&cached->region);
-    }
-}
-
-CUresult pool_trim_to(CUmemoryPool pool, size_t keep)
-{
-    CUdevice device = pool_device(pool);
-    if (device < 0)
-        return CUDA_ERROR_INVALID_VALUE;
-    trim(device, keep);
-    return CUDA_SUCCESS;
-}
-
-void pools_trim(void)
-{
-    for (CUdevice device = 0; device_exists(device); device++)
-        trim(device, 0);
-}
-
-CUresult pool_allocate_from(CUdeviceptr *ptr, size_t size, CUmemoryPool pool, CUstream handle)
-{
-    CUdevice device = pool_device(pool);
-    if (!ptr || device < 0)
-        return CUDA_ERROR_INVALID_VALUE;
     struct stream *stream;
-    CUresult result = stream_find(handle, &stream) ?: capture_forbid(stream);
+    CUresult result = stream_find(handle, &stream);
     if (result)
         return result;
-    if (!size) {
-        *ptr = 0;
-        return CUDA_SUCCESS;
-    }
-
-    struct fence earlier_frees = stream_fence(stream);
-    trim(device, 0);
-    struct arena *arena = arena_create(device, size, false);
-    if (!arena) {
-        fence_wait(earlier_frees, NEVER);
-        trim(device, 0);
-        arena = arena_create(device, size, false);
-    }
-    if (!arena)
-        return CUDA_ERROR_OUT_OF_MEMORY;
-    *ptr = settle_in(arena, (struct region){.range = {arena->view.base, size}, .kind = REGION_POOL, .device = device});
-    return CUDA_SUCCESS;
-}
-
-CUresult pool_allocate(CUdeviceptr *ptr, size_t size, CUstream handle)
-{
-    struct stream *stream;
-    return stream_find(handle, &stream) ?: pool_allocate_from(ptr, size, pool_of(stream->context->device), handle);
-}
-
-static void return_to_pool(const struct op *op)
-{
-    struct allocation *allocation = op->object;
-    poison((void *)allocation->region.range.base, allocation->region.range.size);
-    allocation->next_cached = pools[allocation->region.device];
-    pools[allocation->region.device] = allocation;
-}
-
-CUresult pool_free(CUdeviceptr ptr, CUstream handle)
-{
-    struct stream *stream;
-    CUresult result = stream_find(handle, &stream) ?: capture_forbid(stream);
-    if (result)
-        return result;
-    struct allocation *allocation = live_pool_allocation(ptr);
-    if (!allocation)
-        return memory_free(ptr);
-    result = stream_submit(stream, &(struct op){.finish = return_to_pool, .object = allocation});
-    allocation->freed = !result;
-    return result;
+    struct region *region = region_at(ptr);
+    if (region && region->kind == REGION_GRAPH)
+        return graphmem_free(region, stream);
+    if (stream->capture)
+        return CUDA_ERROR_INVALID_VALUE;
+    return region && region->kind == REGION_POOL ? pool_free(region, stream) : memory_free(ptr);
 }

@@ -1,5 +1,5 @@
 #include "region.h"
-#include "memory.h"
+#include "pool.h"
 #include "stream.h"
 
 #include <string.h>
@@ -56,6 +56,8 @@ CUmemAccess_flags region_access(const struct region *region, const struct contex
 {
     if (region->kind == REGION_MAPPING)
         return region->access[context->device];
+    if (region->kind == REGION_POOL)
+        return pool_access(region, context->device);
     bool is_peer = region->context && context->peers[region->device] == region->context;
     if (!region->view || region->device == context->device || is_peer || region->kind == REGION_IPC)
         return CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
@@ -67,9 +69,16 @@ bool region_is_open(const struct region *region)
     return !region->view || region->view->protection != PROT_NONE;
 }
 
-CUresult pointer_get_range(CUdeviceptr *base, size_t *size, CUdeviceptr ptr)
+/* A graph's memory has an address from its capture on, but nothing to describe until a launch. */
+static const struct region *find_allocated(CUdeviceptr ptr)
 {
     const struct region *region = ranges_find(&regions, ptr);
+    return region && region->view && !region->view->block ? NULL : region;
+}
+
+CUresult pointer_get_range(CUdeviceptr *base, size_t *size, CUdeviceptr ptr)
+{
+    const struct region *region = find_allocated(ptr);
     if (!region)
         return CUDA_ERROR_NOT_FOUND;
     if (base)
@@ -149,7 +158,7 @@ static uint64_t attribute_value(CUpointer_attribute attribute, const struct regi
     case CU_POINTER_ATTRIBUTE_ACCESS_FLAGS:
         return this_thread.current ? region_access(region, this_thread.current) : 0;
     case CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE:
-        return region->kind == REGION_POOL ? (uintptr_t)pool_of(region->device) : 0;
+        return region->kind == REGION_POOL ? (uintptr_t)pool_of(region) : 0;
     case CU_POINTER_ATTRIBUTE_MAPPING_SIZE:
         return view ? block_size(view->block) : region->range.size;
     case CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR:
@@ -175,7 +184,7 @@ static CUresult store(void *value, CUpointer_attribute attribute, const struct r
 
 CUresult pointer_get_attribute(void *value, CUpointer_attribute attribute, CUdeviceptr ptr)
 {
-    const struct region *region = ranges_find(&regions, ptr);
+    const struct region *region = find_allocated(ptr);
     if (!region || (attribute == CU_POINTER_ATTRIBUTE_HOST_POINTER && region->view) ||
         (attribute == CU_POINTER_ATTRIBUTE_P2P_TOKENS && region->kind != REGION_PLAIN))
         return CUDA_ERROR_INVALID_VALUE;
@@ -184,7 +193,7 @@ CUresult pointer_get_attribute(void *value, CUpointer_attribute attribute, CUdev
 
 CUresult pointer_get_attributes(unsigned count, const CUpointer_attribute *attributes, void **values, CUdeviceptr ptr)
 {
-    const struct region *region = ranges_find(&regions, ptr);
+    const struct region *region = find_allocated(ptr);
     CUresult result = count && attributes && values ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
     for (unsigned i = 0; i < count && !result; i++)
         result = store(values[i], attributes[i], region, ptr);

@@ -11,6 +11,7 @@
 enum region_kind {
     REGION_PLAIN, /* cuMemAlloc */
     REGION_POOL,
+    REGION_GRAPH,
     REGION_IPC,
     REGION_MAPPING, /* cuMemMap */
     REGION_MANAGED,
@@ -23,7 +24,7 @@ struct region {
     enum region_kind kind;
     struct context *context; /* NULL if the memory outlives contexts */
     CUdevice device;
-    struct view *view; /* NULL unless the memory is on a card */
+    struct view *view; /* NULL unless it is device memory; has no block while a graph's is off the card */
     void (*destroy)(struct region *region);
 
     uint64_t buffer_id;

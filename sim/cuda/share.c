@@ -39,9 +39,7 @@ CUresult ipc_export(CUipcMemHandle *handle, CUdeviceptr ptr)
 static void opened_destroy(struct region *region)
 {
     struct opened *opened = (struct opened *)region;
-    size_t size = block_size(opened->view.block);
-    view_close(&opened->view);
-    munmap((void *)opened->view.base, size);
+    view_destroy(&opened->view);
     free(opened);
 }
 
@@ -119,7 +117,7 @@ CUresult dma_buf_export(int *fd, CUdeviceptr ptr, size_t size, CUmemRangeHandleT
         return CUDA_ERROR_OPERATING_SYSTEM;
     for (uintptr_t address = ptr; address - ptr < size;) {
         const struct region *region = ranges_find(&regions, address);
-        if (!region || !region->view || !region->view->block->label.rdma) {
+        if (!region || !region->view || !region->view->block || !region->view->block->label.rdma) {
             close(holder);
             return CUDA_ERROR_INVALID_VALUE;
         }

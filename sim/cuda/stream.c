@@ -2,7 +2,7 @@
 #include "capture.h"
 #include "charge.h"
 #include "devices.h"
-#include "memory.h"
+#include "pool.h"
 
 #include <stdlib.h>
 
@@ -225,6 +225,18 @@ CUresult stream_destroy(CUstream handle)
     if (!stream || stream->destroyed)
         return CUDA_ERROR_INVALID_HANDLE;
     destroy(stream);
+    return CUDA_SUCCESS;
+}
+
+CUresult stream_get_context(CUstream handle, CUcontext *context, CUgreenCtx *green)
+{
+    struct stream *stream;
+    CUresult result = context ? stream_find(handle, &stream) : CUDA_ERROR_INVALID_VALUE;
+    if (result)
+        return result;
+    *context = (CUcontext)stream->context;
+    if (green)
+        *green = NULL;
     return CUDA_SUCCESS;
 }
 

@@ -23,6 +23,7 @@ struct op {
     struct fence after;
     bool faults; /* gives the context a sticky error */
     bool is_kernel;
+    struct graphmem *allocates, *frees;              /* makes it a graph's memory node */
     void (*run)(const struct op *op, unsigned card); /* without the lock, and not after a sticky error */
     void (*finish)(const struct op *op);             /* with the lock, always */
 
@@ -101,6 +102,7 @@ void streams_drop(const struct context *context);
 
 CUresult stream_create(CUstream *handle, unsigned flags);
 CUresult stream_destroy(CUstream handle);
+CUresult stream_get_context(CUstream handle, CUcontext *context, CUgreenCtx *green);
 CUresult stream_query(CUstream handle);
 CUresult stream_synchronize(CUstream handle);
 CUresult stream_call_host(CUstream handle, CUhostFn function, void *data);

@@ -46,7 +46,7 @@ CUresult vmm_unreserve(CUdeviceptr ptr, size_t size)
     return CUDA_SUCCESS;
 }
 
-static CUresult check_location(const CUmemLocation *location)
+static CUresult location_check(const CUmemLocation *location)
 {
     if (!location || location->type == CU_MEM_LOCATION_TYPE_INVALID)
         return CUDA_ERROR_INVALID_VALUE;
@@ -55,20 +55,35 @@ static CUresult check_location(const CUmemLocation *location)
     return device_exists(location->id) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_DEVICE;
 }
 
-static CUresult check_properties(const CUmemAllocationProp *prop)
+CUresult access_check(const CUmemAccessDesc *access, size_t count)
+{
+    if (!access || !count)
+        return CUDA_ERROR_INVALID_VALUE;
+    for (size_t i = 0; i < count; i++) {
+        CUmemAccess_flags flags = access[i].flags;
+        if (flags && flags != CU_MEM_ACCESS_FLAGS_PROT_READ && flags != CU_MEM_ACCESS_FLAGS_PROT_READWRITE)
+            return CUDA_ERROR_INVALID_VALUE;
+        CUresult result = location_check(&access[i].location);
+        if (result)
+            return result;
+    }
+    return CUDA_SUCCESS;
+}
+
+CUresult properties_check(const CUmemAllocationProp *prop)
 {
     if (!prop || prop->type != CU_MEM_ALLOCATION_TYPE_PINNED || prop->win32HandleMetaData)
         return CUDA_ERROR_INVALID_VALUE;
     if (prop->requestedHandleTypes & ~CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR)
         return CUDA_ERROR_NOT_SUPPORTED;
-    return check_location(&prop->location);
+    return location_check(&prop->location);
 }
 
 CUresult vmm_granularity(size_t *granularity, const CUmemAllocationProp *prop, CUmemAllocationGranularity_flags option)
 {
     if (!granularity || option > CU_MEM_ALLOC_GRANULARITY_RECOMMENDED)
         return CUDA_ERROR_INVALID_VALUE;
-    CUresult result = check_properties(prop);
+    CUresult result = properties_check(prop);
     if (!result)
         *granularity = FRAME_SIZE;
     return result;
@@ -99,7 +114,7 @@ static void handle_collect(struct handle *handle)
 CUresult vmm_create(CUmemGenericAllocationHandle *id, size_t size, const CUmemAllocationProp *prop,
                     unsigned long long flags)
 {
-    CUresult result = !id || !size || size % FRAME_SIZE || flags ? CUDA_ERROR_INVALID_VALUE : check_properties(prop);
+    CUresult result = !id || !size || size % FRAME_SIZE || flags ? CUDA_ERROR_INVALID_VALUE : properties_check(prop);
     if (result)
         return result;
     struct label traits = {
@@ -254,16 +269,9 @@ static void grant(struct mapping *mapping, const CUmemAccessDesc *access, size_t
 
 CUresult vmm_set_access(CUdeviceptr ptr, size_t size, const CUmemAccessDesc *access, size_t count)
 {
-    if (!access || !count || !is_tiled(ptr, size))
-        return CUDA_ERROR_INVALID_VALUE;
-    for (size_t i = 0; i < count; i++) {
-        CUmemAccess_flags flags = access[i].flags;
-        if (flags && flags != CU_MEM_ACCESS_FLAGS_PROT_READ && flags != CU_MEM_ACCESS_FLAGS_PROT_READWRITE)
-            return CUDA_ERROR_INVALID_VALUE;
-        CUresult result = check_location(&access[i].location);
-        if (result)
-            return result;
-    }
+    CUresult result = is_tiled(ptr, size) ? access_check(access, count) : CUDA_ERROR_INVALID_VALUE;
+    if (result)
+        return result;
     for (uintptr_t address = ptr; address < ptr + size;) {
         struct mapping *mapping = mapping_find(address);
         grant(mapping, access, count);
@@ -275,7 +283,7 @@ CUresult vmm_set_access(CUdeviceptr ptr, size_t size, const CUmemAccessDesc *acc
 CUresult vmm_get_access(unsigned long long *flags, const CUmemLocation *location, CUdeviceptr ptr)
 {
     const struct mapping *mapping = mapping_find(ptr);
-    CUresult result = flags && mapping ? check_location(location) : CUDA_ERROR_INVALID_VALUE;
+    CUresult result = flags && mapping ? location_check(location) : CUDA_ERROR_INVALID_VALUE;
     if (!result)
         *flags = mapping->region.access[location->id];
     return result;

@@ -6,6 +6,10 @@
 
 #include "driver.h"
 
+/* Pools take the same descriptions of memory and of access. */
+CUresult properties_check(const CUmemAllocationProp *prop);
+CUresult access_check(const CUmemAccessDesc *access, size_t count);
+
 CUresult vmm_reserve(CUdeviceptr *ptr, size_t size, size_t alignment, CUdeviceptr hint, unsigned long long flags);
 CUresult vmm_unreserve(CUdeviceptr ptr, size_t size);
 CUresult vmm_granularity(size_t *granularity, const CUmemAllocationProp *prop, CUmemAllocationGranularity_flags option);

@@ -14,6 +14,7 @@ typedef int CUdevice;
 typedef unsigned long long CUdeviceptr;
 typedef unsigned long long CUmemGenericAllocationHandle;
 typedef struct CUctx_st *CUcontext;
+typedef struct CUgreenCtx_st *CUgreenCtx;
 typedef struct CUstream_st *CUstream;
 typedef struct CUevent_st *CUevent;
 typedef struct CUmod_st *CUmodule;
@@ -241,6 +242,21 @@ typedef enum {
 } CUmemRangeHandleType;
 
 typedef enum {
+    CU_MEMPOOL_ATTR_REUSE_FOLLOW_EVENT_DEPENDENCIES = 1,
+    CU_MEMPOOL_ATTR_REUSE_ALLOW_OPPORTUNISTIC = 2,
+    CU_MEMPOOL_ATTR_REUSE_ALLOW_INTERNAL_DEPENDENCIES = 3,
+    CU_MEMPOOL_ATTR_RELEASE_THRESHOLD = 4,
+    CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT = 5,
+    CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH = 6,
+    CU_MEMPOOL_ATTR_USED_MEM_CURRENT = 7,
+    CU_MEMPOOL_ATTR_USED_MEM_HIGH = 8,
+} CUmemPool_attribute;
+
+typedef enum {
+    CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH = 1,
+} CUgraphInstantiate_flags;
+
+typedef enum {
     CU_PROCESS_STATE_RUNNING = 0,
     CU_PROCESS_STATE_LOCKED = 1,
     CU_PROCESS_STATE_CHECKPOINTED = 2,
@@ -282,6 +298,16 @@ typedef struct {
     CUmemLocation location;
     CUmemAccess_flags flags;
 } CUmemAccessDesc;
+
+typedef struct {
+    CUmemAllocationType allocType;
+    CUmemAllocationHandleType handleTypes;
+    CUmemLocation location;
+    void *win32SecurityAttributes;
+    size_t maxSize;
+    unsigned short usage;
+    unsigned char reserved[54];
+} CUmemPoolProps;
 
 typedef struct {
     unsigned timeoutMs;
@@ -362,6 +388,14 @@ typedef struct {
     X(cuMemFreeAsync, (CUdeviceptr ptr, CUstream stream)) \
     X(cuMemFreeAsync_ptsz, (CUdeviceptr ptr, CUstream stream)) \
     X(cuDeviceGetDefaultMemPool, (CUmemoryPool *pool, CUdevice device)) \
+    X(cuDeviceGetMemPool, (CUmemoryPool *pool, CUdevice device)) \
+    X(cuDeviceSetMemPool, (CUdevice device, CUmemoryPool pool)) \
+    X(cuDeviceGraphMemTrim, (CUdevice device)) \
+    X(cuMemPoolCreate, (CUmemoryPool *pool, const CUmemPoolProps *props)) \
+    X(cuMemPoolDestroy, (CUmemoryPool pool)) \
+    X(cuMemPoolGetAttribute, (CUmemoryPool pool, CUmemPool_attribute attribute, void *value)) \
+    X(cuMemPoolSetAttribute, (CUmemoryPool pool, CUmemPool_attribute attribute, void *value)) \
+    X(cuMemPoolSetAccess, (CUmemoryPool pool, const CUmemAccessDesc *access, size_t count)) \
     X(cuMemPoolTrimTo, (CUmemoryPool pool, size_t keep)) \
     X(cuMemAllocHost_v2, (void **host, size_t size)) \
     X(cuMemHostAlloc, (void **host, size_t size, unsigned flags)) \
@@ -430,6 +464,10 @@ typedef struct {
     X(cuMemsetD32Async_ptsz, (CUdeviceptr to, unsigned value, size_t count, CUstream stream)) \
     X(cuStreamCreate, (CUstream *stream, unsigned flags)) \
     X(cuStreamDestroy_v2, (CUstream stream)) \
+    X(cuStreamGetCtx, (CUstream stream, CUcontext *context)) \
+    X(cuStreamGetCtx_ptsz, (CUstream stream, CUcontext *context)) \
+    X(cuStreamGetCtx_v2, (CUstream stream, CUcontext *context, CUgreenCtx *green)) \
+    X(cuStreamGetCtx_v2_ptsz, (CUstream stream, CUcontext *context, CUgreenCtx *green)) \
     X(cuStreamQuery, (CUstream stream)) \
     X(cuStreamQuery_ptsz, (CUstream stream)) \
     X(cuStreamSynchronize, (CUstream stream)) \
