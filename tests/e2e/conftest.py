@@ -24,7 +24,7 @@ def machine(build, clean_environment):
         shutil.rmtree(folder)
 
 
-@pytest.fixture
+@pytest.fixture(scope="session")
 def plain_build_only(sanitized):
     if sanitized:
         pytest.skip("concerns the build that is shipped, not the sanitized one")

@@ -9,7 +9,7 @@ import signal
 import subprocess
 from pathlib import Path
 
-from processes import PATIENCE, alive, descendants, kill, parent, send_signal, wait_until
+from processes import PATIENCE, alive, descendants, kill, parent, run_state, send_signal, wait_until
 from program import Program
 
 MIB = 1 << 20
@@ -276,7 +276,7 @@ class Machine:
         return list(filter(alive, self._started()))
 
     def _stop_everything(self):
-        """Asks first, so that leak checks get to run. Returns whether that was enough."""
+        """Asks first, so that leak checks get to run. Returns the processes that had to be killed."""
         for program in self._programs:
             program.hang_up()
         for program in self._programs:
@@ -286,10 +286,12 @@ class Machine:
             # A mover must end because its daemon does.
             if parent(pid) == os.getpid():
                 send_signal(pid, signal.SIGTERM)
+            # Only then: a stray SIGCONT hangs a leak check that is stopping the process's threads.
+            if run_state(pid) == "T":
                 send_signal(pid, signal.SIGCONT)
         with contextlib.suppress(AssertionError):
             wait_until(lambda: not self.running(), "everything to stop", patience=10)
-        stubborn = self.running()
+        stubborn = {pid: Path(f"/proc/{pid}/comm").read_text().strip() for pid in self.running()}
         for pid in stubborn:
             send_signal(pid, signal.SIGKILL)
         for process in self._processes:
@@ -303,11 +305,11 @@ class Machine:
                 send_signal(pid, signal.SIGKILL)
                 with contextlib.suppress(ChildProcessError):
                     os.waitpid(pid, 0)
-        return not stubborn
+        return stubborn
 
     def close(self):
         daemon_had_ended = self.daemon and self.daemon.poll() is not None
-        stopped = self._stop_everything()
+        stubborn = self._stop_everything()
 
         # Every process's stderr is in one of these. pytest shows what is printed here if the test has failed.
         logs = [*sorted(self.logs.iterdir()), *self.dir.glob("daemon.log")]
@@ -318,4 +320,4 @@ class Machine:
         assert not [name for name, text in texts.items() if SANITIZER_REPORT.search(text)], "a sanitizer complained"
         assert not daemon_had_ended, "the daemon ended by itself"
         assert not self.daemon or self.daemon.returncode == 0, "the daemon did not stop cleanly"
-        assert stopped, "some process outlasted SIGTERM"
+        assert not stubborn, "these outlasted SIGTERM"

@@ -81,8 +81,10 @@ def test_a_program_that_never_uses_cuda_gets_no_threads_or_descriptors(machine):
 
 
 def test_another_preload_is_kept(machine):
-    result = machine.gpudoze("run", "sh", "-c", 'echo "$LD_PRELOAD"', env={"LD_PRELOAD": "libm.so.6"})
-    assert "libm.so.6" in result.stdout and "libgpudoze.so" in result.stdout
+    program = machine.run("a", env={"LD_PRELOAD": str(machine.tool("liblayer-second.so"))}).hold(SMALL)
+    assert "liblayer-second.so" in Path(f"/proc/{program.pid}/maps").read_text()
+    machine.cycle("a")
+    program.do("verify")
 
 
 def test_the_default_name_is_the_commands_and_is_numbered_if_taken(machine):

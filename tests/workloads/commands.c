@@ -258,6 +258,14 @@ static bool run_future(const struct call *call)
            CU(cuCtxSynchronize) && buffer_expect(call->buffer, "constant", 127);
 }
 
+static bool in_forked_child;
+
+/* The leak checker asks. In a child it would report the lost threads' memory, or wait for ever for their locks. */
+__attribute__((visibility("default"))) int __lsan_is_turned_off(void)
+{
+    return in_forked_child;
+}
+
 /* Like a DataLoader worker: it inherits everything, never uses CUDA, and does not outlive its parent. */
 static bool run_fork(const struct call *call)
 {
@@ -266,6 +274,7 @@ static bool run_fork(const struct call *call)
     if (child < 0)
         return FAIL("cannot fork: %m");
     if (child == 0) {
+        in_forked_child = true;
         prctl(PR_SET_PDEATHSIG, SIGKILL);
         while (stays && getppid() == parent)
             pause();
