@@ -27,7 +27,7 @@ read_free() {
 }
 
 need_driver_checkpoint() {
-    gpudoze doctor --json | grep -qE '"deepest": *"released"' || skip "this driver or mode cannot release"
+    [[ $(gpudoze doctor --json) =~ \"deepest\":\ *\"released\" ]] || skip "this driver or mode cannot release"
 }
 
 # usage: cycle NAME|PID STATE   The log keeps the times.
