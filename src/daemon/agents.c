@@ -32,6 +32,7 @@ static bool report_sound(struct report *report)
 static void member_take_report(struct member *member, const struct report *report)
 {
     member->report = *report;
+    member->ask_lapsed = false;
     member->quiet_since =
         report->quiet_for < 0 ? NEVER : clock_now() - (int64_t)lesser(report->quiet_for, INT64_MAX / 4);
     for (size_t i = 0; i < MAX_DEVICES; i++) {

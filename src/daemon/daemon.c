@@ -69,6 +69,21 @@ static bool await_agents(void)
     return awaited;
 }
 
+/* For what sends no event: a stop, and in sandboxes that have no pidfds, an exit. */
+static void look_over(struct workload *workload)
+{
+    bool unwatched = workload->root.pid && !workload->root_exit;
+    MEMBERS_EACH (member, workload) {
+        bool lapsed = member->report.ask.bytes && process_stopped(member->process);
+        if (lapsed != member->ask_lapsed)
+            workload_changed(workload);
+        member->ask_lapsed = lapsed;
+        unwatched |= !member->exit;
+    }
+    if (unwatched)
+        workload_sweep(workload);
+}
+
 static void on_housekeeping(uv_timer_t *timer)
 {
     bool awaited = await_agents();
@@ -77,10 +92,8 @@ static void on_housekeeping(uv_timer_t *timer)
         uv_timer_start(timer, on_housekeeping, HOUSEKEEPING_INTERVAL_MS, HOUSEKEEPING_INTERVAL_MS);
         log_line("ready in %s", install_dir());
     }
-    /* Sandboxes such as gVisor have no pidfds to tell us of an exit. */
     WORKLOADS_EACH (workload)
-        if (!workload->root_exit || (workload->member_count && !TAILQ_FIRST(&workload->members)->exit))
-            workload_sweep(workload);
+        look_over(workload);
     if (workload_after(NULL) || !LIST_EMPTY(&clients))
         needed_at = clock_now();
     if (node.automatic && clock_now() - needed_at > UNNEEDED_AFTER) {

@@ -61,7 +61,7 @@ static void carry_out(const struct action *action)
         return;
     }
     MEMBERS_EACH (member, workload)
-        if (member_asking(member))
+        if (member_asking(member) && !member->ask_lapsed)
             agent_answer(member, action->last ? NOTICE_LAST_GRANT : NOTICE_GRANT);
 }
 

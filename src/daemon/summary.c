@@ -84,7 +84,7 @@ static void add_use(struct policy_use *use, const struct member *member, size_t 
         use->restore += member->footprints[gpu].restore ? member->footprints[gpu].restore : member_fixed(member, gpu);
     else
         use->fixed += member_fixed(member, gpu);
-    if (ask->bytes && member->gpus[ask->device] == (int)gpu)
+    if (ask->bytes && !member->ask_lapsed && member->gpus[ask->device] == (int)gpu)
         *(member_asking(member) ? &use->asked : &use->granted) += ask->bytes;
 }
 

@@ -28,6 +28,7 @@ struct member {
     int64_t quiet_since;
     uint64_t siblings[MAX_DEVICES];  /* as last told */
     uint64_t ask_seen, ask_answered; /* serials */
+    bool ask_lapsed;                 /* it is stopped, so room that is kept for it would stay empty */
 
     bool in_driver; /* recorded before the driver is asked to lock it, and until it has been unlocked */
     enum driver_state driver;

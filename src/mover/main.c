@@ -15,7 +15,6 @@
 #include <poll.h>
 #include <signal.h>
 #include <sys/file.h>
-#include <sys/prctl.h>
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t task_ended = PTHREAD_COND_INITIALIZER;
@@ -89,8 +88,7 @@ int main(int argc, char **argv)
         fprintf(stderr, "gpudoze-mover is started by 'gpudoze daemon'\n");
         return 2;
     }
-    /* A core file would hold workloads' memory. A spill that outgrows a size limit is an error, not the end. */
-    prctl(PR_SET_DUMPABLE, 0);
+    /* A spill that outgrows a size limit is an error, not the end. */
     signal(SIGXFSZ, SIG_IGN);
     signal(SIGPIPE, SIG_IGN);
     shelf_init(argv[2], announce);

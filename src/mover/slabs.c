@@ -48,6 +48,8 @@ static int slab_map(struct slabs *slabs, size_t index, struct error *err)
     if (memory == MAP_FAILED)
         return error_errno(err, "cannot map an image");
     madvise(memory, SLAB_SIZE, MADV_HUGEPAGE);
+    /* A workload's memory has no place in our core file. */
+    madvise(memory, SLAB_SIZE, MADV_DONTDUMP);
     *slab_at(slabs, index) = (struct slab){.memory = memory, .too_large = UINT32_MAX};
     slabs->present++;
     return 0;

@@ -5,6 +5,7 @@
 #include "preload/heap.h"
 #include "preload/hooks.h"
 #include "preload/link.h"
+#include "preload/pool.h"
 #include "preload/room.h"
 
 /* Up to this size the driver packs allocations together. Above it, it rounds them up to chunks, as the heap does. */
@@ -77,16 +78,16 @@ static uint64_t charge_for(uint64_t size)
     return round_up(lesser(size, INT64_MAX), size > LARGEST_SMALL ? CHUNK_SIZE : SMALL_ALIGNMENT);
 }
 
-struct request {
-    CUdeviceptr *address;
-    size_t size;
-    CUmemoryPool pool;
-    CUstream stream;
-};
-
-static CUresult allocate_in_driver(struct device *device, CUcontext owner, const struct request *request,
-                                   CUresult (*attempt)(const struct request *))
+void alloc_forget(CUdeviceptr address)
 {
+    counted_forget(table_find(&counted, address));
+}
+
+CUresult alloc_in_driver(struct device *device, CUcontext owner, const struct request *request,
+                         CUresult (*attempt)(const struct request *))
+{
+    if (!device || !request->address || !request->size)
+        return attempt(request);
     struct room room = {.device = device, .charge = charge_for(request->size)};
     self_lock();
     const struct tally *tally = &tallies[device_ordinal(device)];
@@ -109,41 +110,51 @@ static CUresult attempt_plain(const struct request *request)
     return driver.cuMemAlloc_v2(request->address, request->size);
 }
 
-static CUresult attempt_async(const struct request *request)
+/* Memory that is free but not yet given up must not push the workload past its size. */
+static bool plan(struct device *device, uint64_t size, uint64_t *needed)
 {
-    return REAL(cuMemAllocAsync)(request->address, request->size, request->stream);
+    if (!heap_plan(device, size, needed))
+        return false;
+    const struct device_report *report = &device->report;
+    if (*needed == 0 ||
+        report->charged + excess(report->resident, report->movable) + device->disowned + device->siblings + size <=
+            report->shown)
+        return true;
+    if (pool_pending())
+        context_drain(1U << device_ordinal(device));
+    pool_trim();
+    return heap_plan(device, size, needed);
 }
 
-static CUresult attempt_pool(const struct request *request)
+CUresult alloc_in_heap(struct device *device, CUcontext owner, size_t size, CUdeviceptr *address)
 {
-    return REAL(cuMemAllocFromPoolAsync)(request->address, request->size, request->pool, request->stream);
-}
-
-CUresult hook_alloc(CUdeviceptr *address, size_t size)
-{
-    struct request request = {.address = address, .size = size};
-    struct device *device = address && size ? context_current_device() : NULL;
-    if (!device)
-        return attempt_plain(&request);
-
     struct room room = {.device = device, .charge = charge_for(size)};
     self_lock();
-    bool in_heap =
-        device->movable && size > LARGEST_SMALL && size <= device->total && heap_plan(device, size, &room.bytes);
+    bool placed = size <= device->total && plan(device, size, &room.bytes);
     self_unlock();
-    if (!in_heap)
-        return allocate_in_driver(device, thread.context, &request, attempt_plain);
-
+    if (!placed)
+        return CUDA_ERROR_NOT_FOUND;
     CUresult result = CUDA_ERROR_OUT_OF_MEMORY;
     while (room_wait(&room, result)) {
         self_lock();
-        result = heap_allocate(device, thread.context, size, address);
+        result = heap_allocate(device, owner, size, address);
         /* The wait may have closed the hole that the plan counted on. */
         if (result == CUDA_ERROR_OUT_OF_MEMORY && !heap_plan(device, size, &room.bytes))
             room.last = true;
         self_unlock();
     }
     return result;
+}
+
+CUresult hook_alloc(CUdeviceptr *address, size_t size)
+{
+    struct device *device = context_current_device();
+    CUresult result = CUDA_ERROR_NOT_FOUND;
+    if (address && device && device->movable && size > LARGEST_SMALL)
+        result = alloc_in_heap(device, thread.context, size, address);
+    if (result != CUDA_ERROR_NOT_FOUND)
+        return result;
+    return alloc_in_driver(device, thread.context, &(struct request){.address = address, .size = size}, attempt_plain);
 }
 
 CUresult hook_alloc_pitch(CUdeviceptr *address, size_t *pitch, size_t width, size_t height, unsigned element_size)
@@ -171,22 +182,6 @@ CUresult hook_alloc_managed(CUdeviceptr *address, size_t size, unsigned flags)
     else if (result == CUDA_SUCCESS)
         self.limits |= LIMIT_MANAGED_MEMORY;
     return result;
-}
-
-static CUresult allocate_in_order(const struct request *request, CUresult (*attempt)(const struct request *))
-{
-    struct device *device = request->address && request->size ? context_current_device() : NULL;
-    return device ? allocate_in_driver(device, NULL, request, attempt) : attempt(request);
-}
-
-CUresult hook_alloc_async(CUdeviceptr *address, size_t size, CUstream stream)
-{
-    return allocate_in_order(&(struct request){address, size, NULL, stream}, attempt_async);
-}
-
-CUresult hook_alloc_from_pool(CUdeviceptr *address, size_t size, CUmemoryPool pool, CUstream stream)
-{
-    return allocate_in_order(&(struct request){address, size, pool, stream}, attempt_pool);
 }
 
 CUresult alloc_reap(void)
@@ -221,8 +216,7 @@ CUresult hook_free(CUdeviceptr address)
 {
     self_lock();
     if (!heap_contains(address)) {
-        /* First, because another thread may be given the address as soon as the driver has it back. */
-        counted_forget(table_find(&counted, address));
+        alloc_forget(address);
         self_unlock();
         return REAL(cuMemFree_v2)(address);
     }
@@ -232,14 +226,4 @@ CUresult hook_free(CUdeviceptr address)
     if (entered)
         gate_leave();
     return result;
-}
-
-CUresult hook_free_async(CUdeviceptr address, CUstream stream)
-{
-    self_lock();
-    bool ours = heap_contains(address);
-    CUresult result = ours ? free_in_heap(address, true) : CUDA_SUCCESS;
-    counted_forget(table_find(&counted, address));
-    self_unlock();
-    return ours ? result : REAL(cuMemFreeAsync)(address, stream);
 }

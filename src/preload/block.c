@@ -2,6 +2,8 @@
 
 #include "preload/driver.h"
 
+#include <fcntl.h>
+
 struct table blocks, mappings;
 
 /* Adds the block to its device's figures, or with -1 takes it out. */
@@ -126,7 +128,12 @@ CUresult block_revive(struct block *block)
 
 CUresult block_export(const struct block *block, int *fd)
 {
-    return driver.cuMemExportToShareableHandle(fd, block->handle, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0);
+    CUresult result =
+        driver.cuMemExportToShareableHandle(fd, block->handle, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0);
+    /* posix_spawn() runs no fork handler, so the lock does not keep it out. */
+    if (result == CUDA_SUCCESS)
+        fcntl(*fd, F_SETFD, FD_CLOEXEC);
+    return result;
 }
 
 CUresult mapping_create(struct block *block, CUdeviceptr address, uint64_t size, struct mapping **created)

@@ -6,6 +6,7 @@
 #include "preload/driver.h"
 #include "preload/heap.h"
 #include "preload/hooks.h"
+#include "preload/pool.h"
 #include "preload/room.h"
 
 /* By now a synchronise has passed the driver's check for captures, however long it goes on. */
@@ -63,6 +64,7 @@ static void context_ended(struct context *context)
     free(context);
     capture_context_ended(handle);
     alloc_context_ended(handle);
+    pool_context_ended(handle);
     heap_context_ended(handle);
     borrow_context_ended(handle);
     self_changed();

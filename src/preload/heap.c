@@ -2,6 +2,7 @@
 
 #include "preload/context.h"
 #include "preload/driver.h"
+#include "preload/pool.h"
 
 /* Addresses cost nothing, and first-fit needs slack. */
 #define ADDRESSES_PER_BYTE 4
@@ -135,7 +136,7 @@ CUresult heap_allocate(struct device *device, CUcontext context, uint64_t size, 
         return CUDA_ERROR_OUT_OF_MEMORY;
     struct allocation *allocation = malloc(sizeof *allocation);
     CUresult result = allocation ? CUDA_SUCCESS : CUDA_ERROR_OPERATING_SYSTEM;
-    struct block *block;
+    struct block *block = NULL;
     for (struct range gap = {range.start, 0};
          result == CUDA_SUCCESS && (gap = first_gap(device, range_end(&gap), range_end(&range))).size;)
         result = back(device, gap, &block);
@@ -157,15 +158,48 @@ CUresult heap_allocate(struct device *device, CUcontext context, uint64_t size, 
         free(allocation);
         return result;
     }
-    context_zero(device, range.start, range.size);
+    /* Zeroing waits for the GPU, which a stream-ordered allocation from memory at hand must not. */
+    if (context || block)
+        context_zero(device, range.start, range.size);
     *address = range.start;
     return CUDA_SUCCESS;
 }
 
-void heap_free(struct allocation *allocation)
+void heap_disown(struct allocation *allocation)
 {
     allocation->device->report.charged -= allocation->range.size;
+    allocation->device->disowned += allocation->range.size;
     allocation->freed = ++frees;
+    if (allocation->pool)
+        STEAL(allocation->pool)->used -= allocation->size;
+}
+
+bool heap_reuse(struct allocation *disowned, uint64_t size, CUdeviceptr *address)
+{
+    struct allocation fresh = {.range = {disowned->range.start, round_up(size, CHUNK_SIZE)},
+                               .size = size,
+                               .id = allocation_next_id(),
+                               .device = disowned->device};
+    if (fresh.range.size == disowned->range.size) {
+        *disowned = fresh;
+    } else {
+        struct range whole = disowned->range;
+        struct allocation *front = malloc(sizeof *front);
+        disowned->range = (struct range){range_end(&fresh.range), whole.size - fresh.range.size};
+        if (!front || (*front = fresh, !table_insert(&allocations, &front->range))) {
+            disowned->range = whole;
+            free(front);
+            return false;
+        }
+    }
+    fresh.device->disowned -= fresh.range.size;
+    *address = fresh.range.start;
+    return true;
+}
+
+void heap_free(struct allocation *allocation)
+{
+    heap_disown(allocation);
     allocation->next_freed = freed;
     freed = allocation;
 }
@@ -183,7 +217,7 @@ unsigned heap_reap_devices(void)
     return devices;
 }
 
-static void allocation_destroy(struct allocation *allocation)
+static void allocation_destroy(struct allocation *allocation, bool keep_blocks)
 {
     const struct range *range = &allocation->range;
     uint64_t absent = range->size;
@@ -193,12 +227,26 @@ static void allocation_destroy(struct allocation *allocation)
         uint64_t part = overlap(&mapping->range, range);
         absent -= part;
         block_set_used(block, block->used - part);
-        if (block->used == 0)
+        if (block->used == 0 && (!keep_blocks || block->pinned))
             block_destroy(block);
     }
     account_absent(allocation->device, -(int64_t)absent);
+    allocation->device->disowned -= range->size;
     table_remove(&allocations, range);
     free(allocation);
+}
+
+void heap_recycle(struct allocation *disowned)
+{
+    allocation_destroy(disowned, true);
+}
+
+void heap_trim(void)
+{
+    struct block *block;
+    FOR_EACH (block, &blocks, 0, UINT64_MAX)
+        if (block->heap && block->used == 0)
+            block_destroy(block);
 }
 
 void heap_reap(uint64_t up_to)
@@ -210,7 +258,7 @@ void heap_reap(uint64_t up_to)
             continue;
         }
         *link = allocation->next_freed;
-        allocation_destroy(allocation);
+        allocation_destroy(allocation, false);
     }
 }
 
@@ -220,8 +268,8 @@ void heap_context_ended(CUcontext context)
     FOR_EACH (allocation, &allocations, 0, UINT64_MAX) {
         if (allocation->context != context || allocation->freed || allocation->loan)
             continue;
-        allocation->device->report.charged -= allocation->range.size;
-        allocation_destroy(allocation);
+        heap_disown(allocation);
+        allocation_destroy(allocation, false);
     }
 }
 

@@ -16,7 +16,8 @@ struct allocation {
     uint64_t id;
     struct device *device;
     CUcontext context;
-    uint64_t freed; /* the number of the free that waits for the GPU to be done with it */
+    struct pool *pool; /* if it is stream-ordered */
+    uint64_t freed;    /* the number of its free, until the GPU is done with it */
     struct allocation *next_freed;
     bool sync_memops;
     bool lent;          /* at some time; from then on it gets blocks of its own */
@@ -35,6 +36,16 @@ bool heap_contains(CUdeviceptr address);
 /* Sets `needed` to what an allocation would take from the card. False if the heap has no place for it. */
 bool heap_plan(struct device *device, uint64_t size, uint64_t *needed);
 CUresult heap_allocate(struct device *device, CUcontext context, uint64_t size, CUdeviceptr *address);
+
+/* Ends the program's claim, for a caller that finds out by itself when the GPU is done with the memory. */
+void heap_disown(struct allocation *allocation);
+
+/* Makes a new allocation of the front of a disowned one, or of all of it. */
+bool heap_reuse(struct allocation *disowned, uint64_t size, CUdeviceptr *address);
+
+/* Gives a disowned allocation's place back. Its blocks are kept for reuse until heap_trim(). */
+void heap_recycle(struct allocation *disowned);
+void heap_trim(void);
 
 /* Ends the program's claim. The memory goes at a heap_reap() for a drain that began after this. */
 void heap_free(struct allocation *allocation);

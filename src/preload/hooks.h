@@ -41,6 +41,12 @@
     X(cuMemAllocFromPoolAsync, CALL_WORK, 11020, hook_alloc_from_pool) \
     X(cuMemFree_v2, CALL_POLL, 3020, hook_free) \
     X(cuMemFreeAsync, CALL_WORK, 11020, hook_free_async) \
+    X(cuMemPoolCreate, CALL_WORK, 11020, hook_pool_create) \
+    X(cuMemPoolDestroy, CALL_WORK, 11020, hook_pool_destroy) \
+    X(cuMemPoolTrimTo, CALL_WORK, 11020, hook_pool_trim) \
+    X(cuMemPoolSetAccess, CALL_WORK, 11020, hook_pool_set_access) \
+    X(cuMemPoolGetAttribute, CALL_POLL, 11020, hook_pool_attribute) \
+    X(cuMemPoolSetAttribute, CALL_WORK, 11020, hook_pool_set_attribute) \
     X(cuMemCreate, CALL_WORK, 10020, hook_create) \
     X(cuMemRelease, CALL_POLL, 10020, hook_release) \
     X(cuMemMap, CALL_WORK, 10020, hook_map) \

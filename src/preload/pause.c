@@ -6,6 +6,7 @@
 #include "preload/hazards.h"
 #include "preload/heap.h"
 #include "preload/imports.h"
+#include "preload/pool.h"
 
 /* Calls leave the gate without a signal, so that they stay cheap. */
 #define SURVEY_INTERVAL (MILLISECOND / 5)
@@ -106,6 +107,7 @@ enum outcome pause_process(bool force, int64_t timeout, char reason[static REASO
     if (self.quiet_since == NEVER)
         self.quiet_since = clock_now();
     heap_reap(heap_frees());
+    pool_trim();
     self_changed();
     return OUTCOME_DONE;
 }

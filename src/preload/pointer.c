@@ -1,6 +1,7 @@
 /* Questions about a pointer. The driver would answer them for a block; the program means its allocation. */
 #include "preload/heap.h"
 #include "preload/hooks.h"
+#include "preload/pool.h"
 
 /* An address that the driver knows nothing of. */
 #define NOWHERE ((CUdeviceptr)1)
@@ -8,6 +9,7 @@
 struct subject {
     bool ours;
     struct allocation allocation;
+    uint64_t pool;
     CUdeviceptr address; /* what to ask the driver about */
 };
 
@@ -16,6 +18,7 @@ static struct subject subject_at(CUdeviceptr address)
     self_lock();
     const struct allocation *allocation = allocation_at(address);
     struct subject subject = {.ours = allocation != NULL, .address = address};
+    subject.pool = allocation && allocation->pool ? allocation->pool->key.start : 0;
     if (allocation)
         subject.allocation = *allocation;
     else if (heap_contains(address) || table_find(&allocations, address))
@@ -25,8 +28,9 @@ static struct subject subject_at(CUdeviceptr address)
 }
 
 /* Corrects what the driver has written. Returns whether this attribute needed it. */
-static bool correct(const struct allocation *allocation, CUpointer_attribute attribute, void *value)
+static bool correct(const struct subject *subject, CUpointer_attribute attribute, void *value)
 {
+    const struct allocation *allocation = &subject->allocation;
     uint64_t word;
     switch (attribute) {
     case CU_POINTER_ATTRIBUTE_CONTEXT:
@@ -35,6 +39,9 @@ static bool correct(const struct allocation *allocation, CUpointer_attribute att
     case CU_POINTER_ATTRIBUTE_RANGE_START_ADDR:
     case CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR:
         word = allocation->range.start;
+        break;
+    case CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE:
+        word = subject->pool;
         break;
     case CU_POINTER_ATTRIBUTE_RANGE_SIZE:
         word = allocation->size;
@@ -48,7 +55,7 @@ static bool correct(const struct allocation *allocation, CUpointer_attribute att
         break;
     /* The width of these is not documented. The driver has set all of it, and only the lowest byte differs. */
     case CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE:
-        *(uint8_t *)value = !allocation->loan;
+        *(uint8_t *)value = !allocation->loan && !subject->pool;
         return true;
     case CU_POINTER_ATTRIBUTE_SYNC_MEMOPS:
         *(uint8_t *)value = allocation->sync_memops;
@@ -74,7 +81,7 @@ CUresult hook_pointer_attribute(void *value, CUpointer_attribute attribute, CUde
     struct subject subject = subject_at(address);
     CUresult result = REAL(cuPointerGetAttribute)(value, attribute, subject.address);
     note_query(attribute, result);
-    return subject.ours && value && correct(&subject.allocation, attribute, value) ? CUDA_SUCCESS : result;
+    return subject.ours && value && correct(&subject, attribute, value) ? CUDA_SUCCESS : result;
 }
 
 CUresult hook_pointer_attributes(unsigned count, CUpointer_attribute *attributes, void **values, CUdeviceptr address)
@@ -84,7 +91,7 @@ CUresult hook_pointer_attributes(unsigned count, CUpointer_attribute *attributes
     for (unsigned i = 0; result == CUDA_SUCCESS && i < count; i++) {
         note_query(attributes[i], result);
         if (subject.ours)
-            correct(&subject.allocation, attributes[i], values[i]);
+            correct(&subject, attributes[i], values[i]);
     }
     return result;
 }

@@ -16,6 +16,7 @@ struct device {
     struct device_report report;
     uint64_t total;
     uint64_t siblings; /* what the workload's other processes have taken of the shown size */
+    uint64_t disowned; /* freed heap memory that the GPU may still be using */
     unsigned limits;   /* those that apply once the process uses it */
     bool movable;
     bool rdma_capable;

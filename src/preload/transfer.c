@@ -2,6 +2,7 @@
 
 #include "preload/gate.h"
 #include "preload/heap.h"
+#include "preload/pool.h"
 #include "preload/stream.h"
 
 #include <sys/mman.h>
@@ -158,6 +159,7 @@ enum outcome transfer_evict(struct order *order)
     if (gate_state != GATE_CLOSED || !self.drained || self.exiting)
         return refuse(order, OUTCOME_BUSY, "it is at work");
     self.evicted = true;
+    pool_trim_driver();
     struct eviction eviction = {.run = {.order = order, .next = next_to_evict, .saved = evict_if_needed}};
     struct run *run = &eviction.run;
     struct block *block;
