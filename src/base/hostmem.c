@@ -1,12 +1,13 @@
 #include "base/hostmem.h"
 
+#include "base/cgroup.h"
 #include "base/file.h"
 #include "base/util.h"
 
 #include <string.h>
 
 struct hierarchy {
-    const char *marker; /* what precedes the path in /proc/PID/cgroup */
+    const char *marker;
     const char *mount;
     const char *limit;
     const char *usage;
@@ -14,7 +15,7 @@ struct hierarchy {
 };
 
 static const struct hierarchy hierarchies[] = {
-    {"0::", "/sys/fs/cgroup", "memory.max", "memory.current", "inactive_file "},
+    {CGROUP_UNIFIED, "/sys/fs/cgroup", "memory.max", "memory.current", "inactive_file "},
     {":memory:", "/sys/fs/cgroup/memory", "memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file "},
 };
 
@@ -31,14 +32,10 @@ static bool group_number(const struct hierarchy *h, const char *group, const cha
     return file_read(text, sizeof text, "%s%s/%s", h->mount, group, file) && text_number(text, key, value);
 }
 
-static void narrow_by_groups(struct hostmem *memory, const struct hierarchy *h, const char *membership)
+static void narrow_by_groups(struct hostmem *memory, const struct hierarchy *h, pid_t pid)
 {
-    const char *line = strstr(membership, h->marker);
-    if (!line)
-        return;
-    line += strlen(h->marker);
-    AUTO(memory_free) char *group = strndup(line, strcspn(line, "\n"));
-    for (char *cut = group ? strchr(group, '\0') : NULL; cut; cut = strrchr(group, '/')) {
+    char group[PATH_MAX];
+    for (char *cut = cgroup_of(pid, h->marker, group) ? strchr(group, '\0') : NULL; cut; cut = strrchr(group, '/')) {
         *cut = '\0';
         uint64_t limit, usage, reclaimable = 0;
         if (!group_number(h, group, h->limit, "", &limit) || limit > memory->total * 2 ||
@@ -58,8 +55,7 @@ struct hostmem hostmem_read(pid_t pid)
         return (struct hostmem){0};
     struct hostmem memory = {UINT64_MAX, UINT64_MAX};
     narrow(&memory, total * KIB, available * KIB);
-    if (file_read(text, sizeof text, "/proc/%d/cgroup", pid))
-        for (size_t i = 0; i < COUNT(hierarchies); i++)
-            narrow_by_groups(&memory, &hierarchies[i], text);
+    for (size_t i = 0; i < COUNT(hierarchies); i++)
+        narrow_by_groups(&memory, &hierarchies[i], pid);
     return memory;
 }

@@ -35,14 +35,7 @@ static bool has_outsiders(size_t gpu)
 /* Only a GPU that someone may be waiting for is read. */
 static struct policy_reading read_gpu(size_t gpu)
 {
-    uint64_t wanted = 0;
-    WORKLOADS_EACH (workload) {
-        const struct policy_workload *policy = &workload->policy;
-        const struct policy_use *use = &policy->report.use[gpu];
-        if (!policy->held && policy->doing == ACTION_NONE &&
-            (use->asked || policy->report.wants_wake || policy->resume_asked))
-            wanted += use->asked + use->missing + use->restore;
-    }
+    uint64_t wanted = policy_demand(&node.policy, gpu);
     struct policy_reading reading = {0};
     if (!wanted || !(reading.known = card_free(&node.cards.items[gpu], &reading.free)))
         return reading;

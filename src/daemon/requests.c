@@ -155,12 +155,14 @@ static int serve_suspend(struct client *client, const json_t *request, struct er
         target = STATE_RELEASED;
     const struct policy_workload *policy = &workload->policy;
     const char *limit = limit_against(workload->limits | (workload->preloaded ? 0 : LIMIT_NO_PRELOAD), target);
-    if (limit && policy->report.state < target) {
+    int refused = limit && policy->report.state < target ? error_set(err, ENOTSUP, "%s", limit)
+                                                         : workload_check_unfrozen(workload, err);
+    if (refused) {
         /* One that has only just been adopted is let go. */
         MEMBERS_EACH (member, workload)
             if (!workload->preloaded && !member->in_driver && !policy->held)
                 member_destroy(member);
-        return error_set(err, ENOTSUP, "%s cannot be %s: %s", workload->spec.name, state_name(target), limit);
+        return error_wrap(err, "%s cannot be %s", workload->spec.name, state_name(target));
     }
 
     workload->held_before =

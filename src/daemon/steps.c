@@ -10,7 +10,7 @@
 /* An idle workload has nothing queued. One that has is at work, and is left to it. */
 #define IDLE_DRAIN_TIMEOUT (200 * MILLISECOND)
 
-/* Beyond its own timeout, for an agent that cannot answer at all, as in a frozen container. */
+/* Beyond its own timeout, for an agent that cannot answer at all, as under a debugger. */
 #define AGENT_GRACE (2 * SECOND)
 
 /* How long a load waits for the next block of room from an eviction that is under way. */

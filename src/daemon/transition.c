@@ -106,7 +106,7 @@ static bool step_outstanding(struct workload *workload)
             member->awaited_command = 0;
             if (!transition->was_closed)
                 agent_send(member, &(struct command){.kind = COMMAND_OPEN}, NULL, 0);
-            fail(transition, OUTCOME_FAILED, "it does not answer; it may be frozen");
+            fail(transition, OUTCOME_FAILED, "it does not answer; a debugger may have stopped it");
         }
         outstanding |= member->awaited_command != 0;
         for (size_t mover = 0; mover <= CHECKPOINTER; mover++)
@@ -195,7 +195,7 @@ int64_t transition_advance(struct workload *workload)
         int ready = movers_ready(workload, &err);
         if (ready == 0)
             return clock_now() + WATCH_INTERVAL;
-        if (ready < 0)
+        if (ready < 0 || workload_check_unfrozen(workload, &err) < 0)
             fail(transition, OUTCOME_FAILED, err.text);
         transition->step = transition->action.kind == ACTION_RESUME ? resume_steps : suspend_steps;
         MEMBERS_EACH (member, workload)

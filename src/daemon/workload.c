@@ -1,5 +1,6 @@
 #include "daemon/workload.h"
 
+#include "base/cgroup.h"
 #include "daemon/movers.h"
 #include "daemon/record.h"
 
@@ -169,6 +170,15 @@ void member_thaw(struct member *member)
         return;
     member->thawed = true;
     process_signal(member->process, SIGCONT);
+}
+
+int workload_check_unfrozen(const struct workload *workload, struct error *err)
+{
+    MEMBERS_EACH (member, workload)
+        if (cgroup_frozen(member->process.pid))
+            return error_set(err, EAGAIN, "process %d is in a frozen cgroup; thaw it first, as with 'docker unpause'",
+                             member->process.pid);
+    return 0;
 }
 
 void member_refreeze(struct member *member)

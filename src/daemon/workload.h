@@ -118,6 +118,9 @@ struct member *member_by_process(const struct workload *workload, struct process
 void member_thaw(struct member *member);
 void member_refreeze(struct member *member);
 
+/* A frozen container is its owner's to thaw. Until then the driver's calls would hang, so none may be made. */
+int workload_check_unfrozen(const struct workload *workload, struct error *err);
+
 /* Whether it has anything on that GPU, or had when the driver took it. */
 bool member_present(const struct member *member, size_t gpu);
 bool member_present_anywhere(const struct member *member);

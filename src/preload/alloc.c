@@ -21,7 +21,7 @@ struct counted {
     bool managed;
 };
 
-/* Asking the daemon costs more than a small allocation, so we ask only when their sum reaches a new height. */
+/* Asking the daemon costs more than a small allocation, so we ask only when their sum outgrows what was granted. */
 struct tally {
     uint64_t bytes;
     uint64_t granted;
@@ -35,7 +35,10 @@ static void counted_forget(struct counted *item)
     if (!item)
         return;
     item->device->report.charged -= item->charge;
-    tallies[device_ordinal(item->device)].bytes -= item->charge;
+    struct tally *tally = &tallies[device_ordinal(item->device)];
+    tally->bytes -= item->charge;
+    /* What may be taken again unasked has to stay well within the daemon's margin. */
+    tally->granted = lesser(tally->granted, round_up(tally->bytes + item->device->total / 1024, CHUNK_SIZE));
     self.managed_allocations -= item->managed;
     if (item->managed)
         link_report();
