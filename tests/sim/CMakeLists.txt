@@ -10,7 +10,7 @@ target_compile_definitions(sim_harness PUBLIC SIM_STAT="$<TARGET_FILE:sim-stat>"
 target_link_options(sim_harness PUBLIC LINKER:--disable-new-dtags)
 
 add_custom_target(sim_tests)
-foreach(topic accounting checkpoint memory settings streams)
+foreach(topic accounting checkpoint memory pools settings streams)
   add_executable(sim_test_${topic} test_${topic}.c)
   target_link_libraries(sim_test_${topic} PRIVATE sim_harness)
   set_target_properties(sim_test_${topic} PROPERTIES OUTPUT_NAME test_${topic})
