@@ -1,0 +1,107 @@
+/* The subject's memory, laid out as a framework lays out a transformer. docs/benchmark.md describes each kind. */
+#include "../kinds.h"
+#include "subject.h"
+
+#include <math.h>
+
+/* PyTorch takes memory from the driver in multiples of this. */
+#define SEGMENT (2 * MIB)
+#define LAYERS 32
+#define WEIGHTS_PER_ACTIVATION 256
+#define CACHE_PER_USED 16
+
+/* Llama's matrices in a layer, in quarters of the width squared: query, key, value, output, gate, up and down. */
+static const unsigned matrices[] = {4, 1, 1, 4, 14, 14, 14};
+
+struct state state;
+
+static uint64_t last_seed;
+
+static void add(struct span span)
+{
+    state.spans = reallocarray(state.spans, state.count + 1, sizeof span);
+    if (!state.spans)
+        abort();
+    span.seed = ++last_seed;
+    /* Multiples of the golden ratio spread the scales evenly, in their logarithm, from 0.004 to 0.064. */
+    span.deviation = (float)(0.004 * pow(16, fmod((double)state.count * 0.6180339887498949, 1)));
+    state.spans[state.count++] = span;
+}
+
+static void add_tensors(uint64_t size, enum content content, bool changes)
+{
+    uint64_t quarters = 0;
+    for (size_t i = 0; i < COUNT(matrices); i++)
+        quarters += matrices[i];
+    for (uint64_t left = size, i = 0; left; i++) {
+        uint64_t tensor = lesser(round_up(size / LAYERS / quarters * matrices[i % COUNT(matrices)], SEGMENT), left);
+        add((struct span){.address = device_allocate(tensor), .size = tensor, .content = content, .changes = changes});
+        left -= tensor;
+    }
+}
+
+/* One tensor for each layer, zeroed as a server zeroes it. Requests use only the front of each. */
+static void add_cache(uint64_t size)
+{
+    for (uint64_t left = size; left;) {
+        uint64_t tensor = lesser(round_up(size / LAYERS, CACHE_PER_USED * SEGMENT), left);
+        uint64_t used = tensor / CACHE_PER_USED;
+        CUdeviceptr address = device_allocate(tensor);
+        add((struct span){.address = address, .size = used, .content = CONTENT_GAUSSIAN, .changes = true});
+        add((struct span){.address = address + used, .size = tensor - used, .content = CONTENT_ZERO});
+        left -= tensor;
+    }
+}
+
+void state_allocate(const json_t *request)
+{
+    uint64_t size = json_count(request, "size"), rest;
+    last_seed = json_count(request, "seed") << 32;
+    switch (json_count(request, "kind")) {
+    case KIND_WEIGHTS:
+        rest = round_up(size / WEIGHTS_PER_ACTIVATION, SEGMENT);
+        add_tensors(size - rest, CONTENT_GAUSSIAN, false);
+        add((struct span){
+            .address = device_allocate(rest), .size = rest, .content = CONTENT_GAUSSIAN, .changes = true});
+        break;
+    case KIND_CACHE:
+        rest = round_up(size / 4 * 3, SEGMENT);
+        add_tensors(size - rest, CONTENT_GAUSSIAN, false);
+        add_cache(rest);
+        break;
+    default:
+        add_tensors(size, CONTENT_RANDOM, true);
+    }
+}
+
+json_t *serve_build(const json_t *request)
+{
+    state_allocate(request);
+    uint64_t written = 0;
+    for (const struct span *span = state.spans; span < state.spans + state.count; span++) {
+        span_fill(span);
+        written += span->content == CONTENT_ZERO ? 0 : span->size;
+    }
+    MUST(cuStreamSynchronize, NULL);
+    return json_pack("{sI}", "written", (json_int_t)written);
+}
+
+json_t *serve_work(const json_t *request)
+{
+    (void)request;
+    for (struct span *span = state.spans; span < state.spans + state.count; span++) {
+        if (span->changes) {
+            span->seed = ++last_seed;
+            span_fill(span);
+        }
+    }
+    MUST(cuStreamSynchronize, NULL);
+    return json_object();
+}
+
+json_t *serve_check(const json_t *request)
+{
+    (void)request;
+    spans_check(state.spans, state.count);
+    return json_object();
+}
