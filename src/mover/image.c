@@ -39,7 +39,7 @@ static void entries_reserve(struct image *image, size_t count)
     size_t capacity = greater(image->entry_capacity, 256);
     while (capacity < count)
         capacity *= 2;
-    if (capacity == image->entry_capacity)
+    if (image->entries && capacity == image->entry_capacity)
         return;
     struct entry *entries = must_calloc(capacity, sizeof *entries);
     if (image->entries)
@@ -61,12 +61,12 @@ struct entry *image_add(struct image *image, uint64_t chunk)
     struct entry *entry = image_find(image, chunk);
     if (entry)
         return entry;
+    entries_reserve(image, lesser(image->entry_count + 1, MAX_ENTRIES));
     size_t at = image->next_free;
     while (at < image->entry_count && image->entries[at].chunk)
         at++;
     if (at == MAX_ENTRIES)
         return NULL;
-    entries_reserve(image, at + 1);
     image->manifest->entry_count = image->entry_count = greater(image->entry_count, at + 1);
     image->next_free = at + 1;
     *index_slot(image, chunk) = (uint32_t)at + 1;

@@ -66,10 +66,10 @@ static int run_on_gpu(const struct task *task, uint64_t *copied, struct error *e
     struct place *place = task->place;
     if (gpu_enter(err) < 0)
         return -1;
-    if (task->channel >= 0)
-        return move(task, copied, err);
-    if (task->job.kind == JOB_TRIM)
+    if (!place)
         shelf_trim();
+    else if (task->channel >= 0)
+        return move(task, copied, err);
     else if (task->job.kind == JOB_FORGET)
         shelf_forget(place);
     else if (place->image && task->job.bytes)

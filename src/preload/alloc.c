@@ -163,7 +163,7 @@ CUresult hook_alloc(CUdeviceptr *address, size_t size)
 CUresult hook_alloc_pitch(CUdeviceptr *address, size_t *pitch, size_t width, size_t height, unsigned element_size)
 {
     /* Let the driver check the arguments and choose the pitch, on one row. */
-    CUdeviceptr row;
+    CUdeviceptr row = 0;
     size_t size;
     CUresult result = REAL(cuMemAllocPitch_v2)(address ? &row : NULL, pitch, width, lesser(height, 1), element_size);
     if (result == CUDA_ERROR_OUT_OF_MEMORY)

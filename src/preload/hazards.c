@@ -29,10 +29,11 @@ static int is_media_library(struct dl_phdr_info *object, size_t size, void *data
 static bool has_rdma_device(void)
 {
     DIR *fds = opendir("/proc/self/fd");
+    int folder = fds ? dirfd(fds) : -1;
     bool found = false;
-    for (const struct dirent *fd; fds && !found && (fd = readdir(fds));) {
+    for (const struct dirent *fd; folder >= 0 && !found && (fd = readdir(fds));) {
         char target[64] = {0};
-        found = readlinkat(dirfd(fds), fd->d_name, target, sizeof target - 1) > 0 &&
+        found = readlinkat(folder, fd->d_name, target, sizeof target - 1) > 0 &&
                 mentions_any(target, rdma_devices, COUNT(rdma_devices));
     }
     if (fds)
