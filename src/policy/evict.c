@@ -17,15 +17,18 @@ static bool may_yield(struct round *round, const struct policy_workload *workloa
 {
     if (workload->report.capturing && workload->waiting)
         return false;
-    return workload->report.closed || workload->doing == ACTION_SUSPEND || round_due(round, workload->retry_at);
+    /* It must be running to hear its refusal. */
+    if (workload == round->loser && !workload->report.closed)
+        return false;
+    return workload->doing == ACTION_SUSPEND || round_due(round, workload->suspends.retry_at);
 }
 
-static uint64_t parkable(const struct policy_workload *workload, size_t gpu)
+uint64_t evict_parkable(const struct policy_workload *workload, size_t gpu)
 {
     return workload->report.can_park ? workload->report.use[gpu].resident : 0;
 }
 
-static uint64_t releasable(const struct policy *policy, const struct policy_workload *workload, size_t gpu)
+uint64_t evict_releasable(const struct policy *policy, const struct policy_workload *workload, size_t gpu)
 {
     if (!workload->report.can_release)
         return 0;
@@ -36,24 +39,34 @@ static uint64_t releasable(const struct policy *policy, const struct policy_work
 }
 
 /* Memory that frees have left unused inside larger handles. Parking and resuming closes these holes. */
-static uint64_t holes(const struct policy_workload *workload, size_t gpu)
+uint64_t evict_holes(const struct policy_workload *workload, size_t gpu)
 {
     const struct policy_use *use = &workload->report.use[gpu];
-    return workload->report.capturing ? 0 : excess(parkable(workload, gpu) + use->missing, use->movable);
+    return excess(evict_parkable(workload, gpu) + use->missing, use->movable);
+}
+
+static bool in_turn(struct round *round, const struct policy_workload *workload)
+{
+    return workload_in_turn(round->policy, workload, round->now) &&
+           !round_due(round, workload->turn_start + round->policy->settings.turn);
+}
+
+static uint64_t closable_holes(struct round *round, const struct policy_workload *waiter, size_t gpu)
+{
+    return may_yield(round, waiter) ? evict_holes(waiter, gpu) : 0;
 }
 
 struct reach evict_reach(struct round *round, const struct policy_workload *waiter, size_t gpu)
 {
-    struct reach reach = {.parking = round->readings[gpu].free, .most = holes(waiter, gpu)};
+    struct reach reach = {.parking = round->readings[gpu].free, .most = closable_holes(round, waiter, gpu)};
     const struct policy_workload *other;
     TAILQ_FOREACH (other, &round->policy->workloads, link) {
         if (other == waiter || !may_yield(round, other))
             continue;
-        uint64_t bytes = parkable(other, gpu) + workload_committed(other, gpu);
+        uint64_t bytes = evict_parkable(other, gpu) + workload_committed(other, gpu);
         reach.parking += bytes;
-        reach.most += releasable(round->policy, other, gpu);
-        bool has_turn = other->doing == ACTION_RESUME || workload_in_turn(round->policy, other, round->now);
-        if (has_turn && other->ticket > waiter->ticket)
+        reach.most += evict_releasable(round->policy, other, gpu);
+        if (other->ticket > waiter->ticket && (other->doing == ACTION_RESUME || in_turn(round, other)))
             reach.later += bytes;
     }
     reach.most += reach.parking;
@@ -62,8 +75,7 @@ struct reach evict_reach(struct round *round, const struct policy_workload *wait
 
 static enum harm harm_of(struct round *round, const struct policy_workload *workload)
 {
-    if (workload->doing != ACTION_NONE || workload->report.unsettled || !may_yield(round, workload) ||
-        !round_due(round, workload->retry_at))
+    if (workload->doing != ACTION_NONE || workload->report.unsettled || !may_yield(round, workload))
         return HARM_FORBIDDEN;
     for (size_t gpu = 0; gpu < round->policy->gpu_count; gpu++)
         if (workload->report.use[gpu].granted)
@@ -76,8 +88,7 @@ static enum harm harm_of(struct round *round, const struct policy_workload *work
     int64_t grace = MIN_GRACE + 2 * workload->swap_time;
     if (round_quiet(round, workload, grace < workload->idle ? grace : workload->idle))
         return HARM_QUIET;
-    bool turn_over = !workload->had_turn || round_due(round, workload->turn_start + round->policy->settings.turn);
-    return turn_over ? HARM_PREEMPTED : HARM_FORBIDDEN;
+    return in_turn(round, workload) ? HARM_FORBIDDEN : HARM_PREEMPTED;
 }
 
 static int by_harm(const void *a, const void *b)
@@ -103,18 +114,15 @@ static void take(struct round *round, struct policy_workload *victim, size_t gpu
     if (!release)
         victim->evicting[gpu] = bytes;
     /* Past its turn, a workload that wakes during the save does not get to call it off. */
-    suspend(round, victim, release ? STATE_RELEASED : STATE_PARKED,
-            !workload_in_turn(round->policy, victim, round->now));
+    suspend(round, victim, release ? STATE_RELEASED : STATE_PARKED, !in_turn(round, victim));
 }
 
 bool evict_for(struct round *round, struct policy_workload *waiter, size_t gpu, uint64_t want, struct reach reach)
 {
-    uint64_t own = holes(waiter, gpu);
-    if (want > reach.parking && own) {
-        if (round_due(round, waiter->retry_at)) {
-            waiter->evicting[gpu] = waiter->report.use[gpu].resident;
+    if (want > reach.parking && closable_holes(round, waiter, gpu)) {
+        waiter->evicting[gpu] = waiter->report.use[gpu].resident;
+        if (waiter->doing == ACTION_NONE)
             suspend(round, waiter, STATE_PARKED, true);
-        }
         return false;
     }
 
@@ -124,13 +132,14 @@ bool evict_for(struct round *round, struct policy_workload *waiter, size_t gpu, 
     size_t count = 0;
     struct policy_workload *other;
     TAILQ_FOREACH (other, &round->policy->workloads, link) {
-        uint64_t fixed = want > reach.parking ? releasable(round->policy, other, gpu) : 0;
+        uint64_t fixed = want > reach.parking ? evict_releasable(round->policy, other, gpu) : 0;
         if (other->doing == ACTION_SUSPEND)
             coming += other->evicting[gpu] + (other->target == STATE_RELEASED ? other->report.use[gpu].fixed : 0);
-        enum harm harm = other == waiter || parkable(other, gpu) + fixed == 0 ? HARM_FORBIDDEN : harm_of(round, other);
+        enum harm harm =
+            other == waiter || evict_parkable(other, gpu) + fixed == 0 ? HARM_FORBIDDEN : harm_of(round, other);
         if (harm != HARM_FORBIDDEN) {
             victims[count++] = (struct victim){other, harm};
-            by_parking += parkable(other, gpu);
+            by_parking += evict_parkable(other, gpu);
             by_releasing += fixed;
         }
     }
@@ -144,11 +153,11 @@ bool evict_for(struct round *round, struct policy_workload *waiter, size_t gpu, 
     bool certain = !releasing && coming == round->readings[gpu].free;
     for (size_t i = 0; i < count && lacking; i++) {
         struct policy_workload *victim = victims[i].workload;
-        uint64_t fixed = releasing ? releasable(round->policy, victim, gpu) : 0;
-        uint64_t bytes = fixed ? parkable(victim, gpu) + fixed : lesser(lacking, parkable(victim, gpu));
+        uint64_t fixed = releasing ? evict_releasable(round->policy, victim, gpu) : 0;
+        uint64_t bytes = fixed ? evict_parkable(victim, gpu) + fixed : lesser(lacking, evict_parkable(victim, gpu));
         if (bytes)
             take(round, victim, gpu, bytes, fixed > 0);
-        certain &= victims[i].harm != HARM_QUIET || !workload_in_turn(round->policy, victim, round->now);
+        certain &= victims[i].harm != HARM_QUIET || !in_turn(round, victim);
         releasing = excess(releasing, fixed);
         lacking = excess(lacking, bytes);
     }

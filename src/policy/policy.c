@@ -21,8 +21,7 @@ bool policy_reached(const struct policy *policy, const struct policy_workload *w
 
 uint64_t workload_committed(const struct policy_workload *workload, size_t gpu)
 {
-    const struct policy_use *use = &workload->report.use[gpu];
-    return use->granted + (workload->doing == ACTION_RESUME ? workload_absent(workload, gpu) + use->asked : 0);
+    return workload->report.use[gpu].granted + (workload->doing == ACTION_RESUME ? workload_need(workload, gpu) : 0);
 }
 
 void round_act(struct round *round, struct action action)
@@ -62,7 +61,8 @@ static void suspend_whole(struct round *round, struct policy_workload *workload,
 
 static bool free_to_act(struct round *round, const struct policy_workload *workload)
 {
-    return workload->doing == ACTION_NONE && !workload->report.unsettled && round_due(round, workload->retry_at);
+    return workload->doing == ACTION_NONE && !workload->report.unsettled &&
+           round_due(round, workload->suspends.retry_at);
 }
 
 static void decide_hold(struct round *round, struct policy_workload *workload)
@@ -101,11 +101,12 @@ static void decide(struct policy *policy, const struct event *event, struct acti
 static void finish(struct policy_workload *workload, enum result result, int64_t now)
 {
     enum action_kind did = workload->doing;
+    struct backoff *backoff = did == ACTION_RESUME ? &workload->resumes : &workload->suspends;
     workload->doing = ACTION_NONE;
     memset(workload->evicting, 0, sizeof workload->evicting);
     switch (result) {
     case RESULT_DONE:
-        workload->refusals = 0;
+        backoff->failures = 0;
         if (did == ACTION_RESUME) {
             workload->swap_time = now - workload->doing_since;
             workload->resume_asked = false;
@@ -116,14 +117,14 @@ static void finish(struct policy_workload *workload, enum result result, int64_t
     case RESULT_BUSY:
         /* As long a rest as the attempt took, so that a workload which never drains still runs half the time. */
         workload->busy_at = now;
-        workload->retry_at = now + (now - workload->doing_since) + 10 * MILLISECOND;
+        backoff->retry_at = now + (now - workload->doing_since) + 10 * MILLISECOND;
         break;
     case RESULT_NO_ROOM:
-        workload->refusals++;
-        workload->retry_at = now + 10 * MILLISECOND;
+        backoff->failures++;
+        backoff->retry_at = now + 10 * MILLISECOND;
         break;
     case RESULT_FAILED:
-        workload->retry_at = now + (100 * MILLISECOND << lesser(workload->refusals++, did == ACTION_RESUME ? 4 : 7));
+        backoff->retry_at = now + (100 * MILLISECOND << lesser(backoff->failures++, did == ACTION_RESUME ? 4 : 7));
         break;
     }
 }
@@ -149,7 +150,7 @@ void policy_step(struct policy *policy, const struct event *event, struct action
         workload->held_at = workload->held && workload->held_at > event->state ? workload->held_at : event->state;
         workload->held = true;
         workload->resume_asked = false;
-        workload->retry_at = 0;
+        workload->suspends.retry_at = 0;
         break;
     case EVENT_UNHOLD:
         workload->held = false;
@@ -157,7 +158,7 @@ void policy_step(struct policy *policy, const struct event *event, struct action
     case EVENT_RESUME:
         workload->held = false;
         workload->resume_asked = true;
-        workload->retry_at = 0;
+        workload->resumes.retry_at = 0;
         break;
     case EVENT_READING:
         decide(policy, event, actions);

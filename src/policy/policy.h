@@ -84,6 +84,11 @@ struct policy_wait {
     uint64_t bytes;
 };
 
+struct backoff {
+    unsigned failures; /* in a row */
+    int64_t retry_at;
+};
+
 /* The caller allocates it zeroed and sets `idle`. Everything else is the policy's to write. */
 struct policy_workload {
     int64_t idle;
@@ -102,6 +107,7 @@ struct policy_workload {
     bool waiting;
     struct policy_wait wait;
     int64_t waiting_since;
+    bool stuck;             /* it would not fit even if every workload that can run had ended */
     int64_t hopeless_since; /* NEVER unless waiting is pointless */
     uint64_t ticket;
     bool had_turn;
@@ -109,8 +115,8 @@ struct policy_workload {
 
     int64_t busy_at;   /* when a suspend last found work queued */
     int64_t swap_time; /* how long its last resume took */
-    unsigned refusals; /* actions that have failed in a row */
-    int64_t retry_at;
+    /* Apart, since a workload that cannot be suspended must not be kept from running for it. */
+    struct backoff suspends, resumes;
 };
 
 struct policy {
@@ -162,6 +168,9 @@ struct actions {
 
 void policy_init(struct policy *policy);
 void policy_step(struct policy *policy, const struct event *event, struct actions *actions);
+
+/* What waiters want from a GPU. Where it is 0, the next EVENT_READING needs no reading of that GPU. */
+uint64_t policy_demand(const struct policy *policy, size_t gpu);
 
 /* Whether the workload is at least as deep as `state`, and stays there until it is resumed. */
 bool policy_reached(const struct policy *policy, const struct policy_workload *workload, enum state state);

@@ -12,9 +12,8 @@
 
 /* One GPU as the waiters so far have left it. */
 struct card {
-    uint64_t room;    /* free and not promised */
-    uint64_t spare;   /* what can be given away without delaying an earlier waiter */
-    uint64_t deficit; /* the least that an earlier waiter lacks even with everything evicted */
+    uint64_t room;  /* free and not promised */
+    uint64_t spare; /* what can be given away without delaying an earlier waiter */
     bool promised;
     bool restoring;
     bool blocked; /* an earlier waiter is having room made */
@@ -24,6 +23,7 @@ struct card {
 struct claim {
     uint64_t need;
     uint64_t want; /* with a margin for what the driver allocates unasked */
+    uint64_t keep; /* what it has on the card already, which the turn that a resume begins will keep from others */
     struct reach reach;
 };
 
@@ -40,6 +40,16 @@ static bool is_waiter(const struct policy *policy, const struct policy_workload 
         if (workload->report.use[gpu].asked)
             return true;
     return needs_resume(workload) && (workload->report.wants_wake || workload->resume_asked);
+}
+
+uint64_t policy_demand(const struct policy *policy, size_t gpu)
+{
+    uint64_t bytes = 0;
+    const struct policy_workload *workload;
+    TAILQ_FOREACH (workload, &policy->workloads, link)
+        if (workload->doing == ACTION_NONE && is_waiter(policy, workload))
+            bytes += workload_need(workload, gpu);
+    return bytes;
 }
 
 static int by_ticket(const void *a, const void *b)
@@ -65,21 +75,25 @@ static size_t line_up(struct round *round, struct policy_workload **queue)
         }
         workload->waiting = waits;
         workload->wait = (struct policy_wait){0};
-        if (waits && workload->doing == ACTION_NONE && !workload->report.unsettled)
+        if (workload_queued(workload))
             queue[count++] = workload;
     }
     qsort((void *)queue, count, sizeof(struct policy_workload *), by_ticket);
     return count;
 }
 
+static void card_promise(struct card *card, uint64_t bytes)
+{
+    card->room = excess(card->room, bytes);
+    card->promised |= bytes > 0;
+}
+
 static struct card card_survey(const struct round *round, size_t gpu)
 {
-    struct card card = {.room = round->readings[gpu].free, .spare = UINT64_MAX, .deficit = UINT64_MAX};
+    struct card card = {.room = round->readings[gpu].free, .spare = UINT64_MAX};
     const struct policy_workload *workload;
     TAILQ_FOREACH (workload, &round->policy->workloads, link) {
-        uint64_t committed = workload_committed(workload, gpu);
-        card.room = excess(card.room, committed);
-        card.promised |= committed > 0;
+        card_promise(&card, workload_committed(workload, gpu));
         if (workload->report.use[gpu].present)
             card.restoring |=
                 workload->report.unsettled || (workload->doing == ACTION_RESUME && workload->report.use[gpu].restore);
@@ -96,23 +110,29 @@ static bool alone(const struct round *round, const struct policy_workload *waite
     return !round->readings[gpu].outsiders;
 }
 
+/* Whether waiting cannot help it, and the driver's refusal is all that is left. */
+static bool doomed(const struct round *round, const struct policy_workload *waiter, size_t gpu)
+{
+    return waiter == round->loser || (waiter->stuck && alone(round, waiter, gpu));
+}
+
 static uint64_t margin(const struct round *round, const struct policy_workload *waiter, size_t gpu)
 {
     /* Each refusal shows that the driver needs more than the card's reading suggests. */
-    return round->policy->gpus[gpu].total / 128 * (1 + lesser(waiter->report.failures + waiter->refusals, 15));
+    return round->policy->gpus[gpu].total / 128 * (1 + lesser(waiter->report.failures + waiter->resumes.failures, 15));
 }
 
 static struct claim claim_make(struct round *round, const struct policy_workload *waiter, size_t gpu)
 {
-    uint64_t absent = workload_absent(waiter, gpu);
-    struct claim claim = {.need = absent + waiter->report.use[gpu].asked};
+    struct claim claim = {.need = workload_need(waiter, gpu)};
+    claim.keep = needs_resume(waiter) ? evict_parkable(waiter, gpu) : 0;
     if (claim.need == 0)
         return claim;
     claim.reach = evict_reach(round, waiter, gpu);
     /* An ask that cannot be met must not keep the workload from running, or from getting its refusal. */
     if (claim.need > claim.reach.most && needs_resume(waiter) &&
-        (waiter->report.wants_wake || waiter->resume_asked || alone(round, waiter, gpu)))
-        claim.need = absent;
+        (waiter->report.wants_wake || waiter->resume_asked || doomed(round, waiter, gpu)))
+        claim.need = workload_absent(waiter, gpu);
     uint64_t ceiling = claim.need <= claim.reach.parking ? claim.reach.parking : claim.reach.most;
     if (claim.need)
         claim.want = greater(claim.need, lesser(claim.need + margin(round, waiter, gpu), ceiling));
@@ -135,75 +155,76 @@ static void grant(struct round *round, struct policy_workload *waiter, bool last
 static void admit(struct round *round, struct policy_workload *waiter, struct card *cards, const struct claim *claims,
                   bool overlap)
 {
-    bool last = false, ahead = false;
+    bool last = false, ahead = false, in_part = false;
     for (size_t gpu = 0; gpu < round->policy->gpu_count; gpu++) {
         const struct claim *claim = &claims[gpu];
+        in_part |= claim->need < workload_need(waiter, gpu);
+        cards[gpu].spare = excess(cards[gpu].spare, claim->need + claim->keep);
         if (claim->need == 0)
             continue;
-        cards[gpu].room = excess(cards[gpu].room, claim->need);
-        cards[gpu].spare = excess(cards[gpu].spare, claim->need);
-        cards[gpu].promised = true;
+        card_promise(&cards[gpu], claim->need);
         cards[gpu].restoring |= waiter->report.use[gpu].restore > 0;
         ahead |= cards[gpu].blocked;
         last |= waiter->report.failures >= FINAL_FAILURES && claim->reach.most <= round->readings[gpu].free &&
                 alone(round, waiter, gpu);
     }
+    /* It never stops waiting, and with its old ticket would come back first after every eviction. */
+    if (in_part)
+        waiter->ticket = ++round->policy->tickets;
     if (needs_resume(waiter))
         round_act(round, (struct action){.kind = ACTION_RESUME, .workload = waiter, .overlap = overlap});
     else
         grant(round, waiter, last, ahead);
 }
 
-/*
- * No eviction can meet the claim. The waiter steps aside, and gets the driver's refusal if waiting cannot help either:
- * when it has the card to itself, or when it holds the very memory that an earlier waiter needs before freeing any.
- */
+/* Memory on its way in is counted both as free and as promised, so a card in that state is no ground for hope. */
+static void take_hope(struct policy_workload *waiter, const struct card *card)
+{
+    if (!card->promised)
+        waiter->hopeless_since = NEVER;
+}
+
+/* No eviction can meet the claim. The waiter steps aside, and gets the driver's refusal if it stays doomed. */
 static void step_aside(struct round *round, struct policy_workload *waiter, size_t gpu, struct card *card,
                        const struct claim *claim)
 {
-    const struct policy_use *use = &waiter->report.use[gpu];
     bool outsiders = round->readings[gpu].outsiders;
-    uint64_t immovable = use->fixed + (waiter->report.capturing || !waiter->report.can_park ? use->resident : 0);
-    bool pointless = !needs_resume(waiter) && !card->restoring &&
-                     (alone(round, waiter, gpu) || (!outsiders && card->deficit <= immovable));
-    if (!waiter->report.closed)
-        card->deficit = lesser(card->deficit, claim->need - claim->reach.most);
-
+    bool pointless = !needs_resume(waiter) && !card->restoring && doomed(round, waiter, gpu);
     if (!pointless)
-        waiter->hopeless_since = NEVER;
+        take_hope(waiter, card);
     else if (waiter->hopeless_since == NEVER)
         waiter->hopeless_since = round->now;
-    if (pointless && round_due(round, waiter->hopeless_since + HOPELESS_AFTER))
+    if (pointless && round_due(round, waiter->hopeless_since + HOPELESS_AFTER)) {
+        card_promise(card, claim->need);
         grant(round, waiter, true, true);
-    else
+    } else {
         waiter->wait = (struct policy_wait){outsiders ? WAIT_OUTSIDE : WAIT_IMMOVABLE, gpu, claim->need};
+    }
 }
 
 static enum wait_cause obstacle(const struct policy_use *use, const struct card *card, const struct claim *claim)
 {
-    if (claim->need == 0)
-        return WAIT_NONE;
-    if (card->restoring)
+    if (card->restoring && claim->need)
         return WAIT_RESTORE;
     /* A restore that falls short is fatal, so it starts only when no other allocation is under way. */
     if (card->promised && use->restore)
         return WAIT_TURN;
-    return claim->want > card->room || claim->need > card->spare ? WAIT_TURN : WAIT_NONE;
+    return claim->want > card->room || claim->need + claim->keep > card->spare ? WAIT_TURN : WAIT_NONE;
 }
 
 /* Returns whether the waiter can start to come in while its victims go out. */
 static bool make_room(struct round *round, struct policy_workload *waiter, struct card *cards,
                       const struct claim *claims)
 {
-    bool overlap = needs_resume(waiter) && waiter->retry_at <= round->now;
+    bool overlap = needs_resume(waiter) && waiter->resumes.retry_at <= round->now;
     for (size_t gpu = 0; gpu < round->policy->gpu_count; gpu++) {
         const struct claim *claim = &claims[gpu];
         struct card *card = &cards[gpu];
         const struct policy_use *use = &waiter->report.use[gpu];
+        bool coming = claim->need && !card->blocked && evict_for(round, waiter, gpu, claim->want, claim->reach);
+        overlap &= !use->restore && (coming ? !card->promised && !card->restoring : !obstacle(use, card, claim));
         if (claim->need == 0)
             continue;
-        bool coming = !card->blocked && evict_for(round, waiter, gpu, claim->want, claim->reach);
-        overlap &= !use->restore && (coming ? !card->promised && !card->restoring : !obstacle(use, card, claim));
         card->blocked = true;
         uint64_t unclaimed = excess(claim->reach.parking, claim->want + claim->reach.later);
         bool restore_is_next = use->restore && claim->want <= round->readings[gpu].free;
@@ -230,9 +251,9 @@ static void serve(struct round *round, struct policy_workload *waiter, struct ca
         if (cause && !wait.cause)
             wait = (struct policy_wait){cause, gpu, claims[gpu].need};
     }
-    waiter->hopeless_since = NEVER;
+    take_hope(waiter, &cards[wait.gpu]);
     waiter->wait = wait;
-    if (!wait.cause && (!needs_resume(waiter) || round_due(round, waiter->retry_at)))
+    if (!wait.cause && (!needs_resume(waiter) || round_due(round, waiter->resumes.retry_at)))
         admit(round, waiter, cards, claims, false);
     else if (make_room(round, waiter, cards, claims))
         admit(round, waiter, cards, claims, true);
@@ -244,6 +265,7 @@ void queue_serve(struct round *round)
     size_t count = line_up(round, queue);
     if (count == 0)
         return;
+    round->loser = deadlock_survey(round);
     struct card cards[POLICY_MAX_GPUS];
     for (size_t gpu = 0; gpu < round->policy->gpu_count; gpu++)
         cards[gpu] = card_survey(round, gpu);

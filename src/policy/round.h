@@ -10,6 +10,7 @@ struct round {
     const struct policy_reading *readings;
     struct actions *actions;
     int64_t now;
+    const struct policy_workload *loser; /* of a deadlock, if there is one */
 };
 
 /* Whether `time` has come. If not, there will be another round when it does. */
@@ -28,7 +29,15 @@ bool round_quiet(struct round *round, const struct policy_workload *workload, in
 /* queue.c: grants, resumes and evicts for the workloads that wait. */
 void queue_serve(struct round *round);
 
-/* evict.c: what could be had on a GPU for `waiter`, given time, and taking the steps toward it that are due. */
+/* deadlock.c: sets `stuck` in every workload. Returns the one to refuse so that others can go on, or NULL. */
+const struct policy_workload *deadlock_survey(const struct round *round);
+
+/* evict.c: what parking a workload frees, what releasing it frees besides, and what parking and resuming it gains. */
+uint64_t evict_parkable(const struct policy_workload *workload, size_t gpu);
+uint64_t evict_releasable(const struct policy *policy, const struct policy_workload *workload, size_t gpu);
+uint64_t evict_holes(const struct policy_workload *workload, size_t gpu);
+
+/* What could be had on a GPU for `waiter`, given time, and taking the steps toward it that are due. */
 struct reach {
     uint64_t parking; /* free memory, and all that parking others would add */
     uint64_t most;    /* with that of releasing others, and of closing the waiter's own holes */
@@ -47,6 +56,18 @@ static inline uint64_t workload_absent(const struct policy_workload *workload, s
 {
     const struct policy_use *use = &workload->report.use[gpu];
     return use->missing + use->restore;
+}
+
+/* The same, with what it has asked for. */
+static inline uint64_t workload_need(const struct policy_workload *workload, size_t gpu)
+{
+    return workload_absent(workload, gpu) + workload->report.use[gpu].asked;
+}
+
+/* Whether it waits, and could be acted on now. */
+static inline bool workload_queued(const struct policy_workload *workload)
+{
+    return workload->waiting && workload->doing == ACTION_NONE && !workload->report.unsettled;
 }
 
 static inline bool workload_in_turn(const struct policy *policy, const struct policy_workload *workload, int64_t now)
