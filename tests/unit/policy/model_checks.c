@@ -1,0 +1,239 @@
+/* The policy's promises, stated over the model's truth. */
+#include "policy/model.h"
+
+#include <inttypes.h>
+
+#define ACTIONS_A_SECOND_EACH 100
+
+/* The longest that the policy leaves a workload alone after failures. */
+#define LONGEST_BACKOFF (13 * SECOND)
+
+void world_print(const struct world *world)
+{
+    PROGRAMS_EACH(program, (struct world *)world)
+    {
+        printf("  %td: ticket %" PRIu64 " wait %d gate %d phase %d ask %d%s%s%s%s%s%s%s%s%s", program - world->programs,
+               program->policy.ticket, program->policy.wait.cause, program->gate, program->transition.phase,
+               program->ask.state, program->working ? " working" : "", program->wants_wake ? " wants-wake" : "",
+               program->called_back ? " called-back" : "", program->capturing ? " capturing" : "",
+               program->held ? " held" : "", program->released ? " released" : "", program->can_park ? "" : " no-park",
+               program->can_release ? "" : " no-release", program->host_room == UINT64_MAX ? "" : " refusing");
+        for (size_t gpu = 0; gpu < world->policy.gpu_count; gpu++) {
+            const struct share *share = &program->shares[gpu];
+            double percent = (double)world_total(world, gpu) / 100;
+            printf(" | fixed %.1f resident %.1f holes %.1f missing %.1f asked %.1f", share->fixed / percent,
+                   share->resident / percent, share->holes / percent, share->missing / percent,
+                   program_ask(program, gpu, ASK_MADE) / percent);
+        }
+        printf("\n");
+    }
+    for (size_t gpu = 0; gpu < world->policy.gpu_count; gpu++)
+        printf("  GPU %zu: outside %.1f%s\n", gpu, 100.0 * world->gpus[gpu].outside / world_total(world, gpu),
+               world->policy.gpus[gpu].dedicated ? " dedicated" : "");
+}
+
+void check(const struct world *world, const struct program *program, bool holds, const char *rule)
+{
+    if (holds)
+        return;
+    world_print(world);
+    fail_msg("seed %" PRIu64 ", at %.3f s, program %td: it is untrue that %s", world->seed, clock_seconds(world->now),
+             program ? program - world->programs : -1, rule);
+}
+
+static bool resuming(const struct program *program)
+{
+    return program->transition.phase >= PHASE_RESTORE;
+}
+
+static bool waits(const struct program *program)
+{
+    return !program->held && (program->ask.state == ASK_MADE ||
+                              (program->gate == GATE_CLOSED && (program->wants_wake || program->called_back)));
+}
+
+static uint64_t need(const struct program *program, size_t gpu)
+{
+    return program_absent(program, gpu) + program_ask(program, gpu, ASK_MADE);
+}
+
+static bool only_on_dedicated(const struct world *world, const struct program *program)
+{
+    for (size_t gpu = 0; gpu < world->policy.gpu_count; gpu++)
+        if (program->shares[gpu].present && !world->policy.gpus[gpu].dedicated)
+            return false;
+    return true;
+}
+
+static bool can_be_suspended(const struct program *program)
+{
+    /* Six failures in a row cannot be told from a lack of host memory. */
+    bool refusing = program->host_room != UINT64_MAX || program->failed_suspends >= 6;
+    return (program->can_park || program->can_release) && !refusing && !(program->capturing && waits(program));
+}
+
+/* What nothing but the program's own progress can free. One that refuses may take back what it has given up. */
+static uint64_t immovable(const struct world *world, const struct program *program, size_t gpu)
+{
+    if (!can_be_suspended(program))
+        return program_on_card(program, gpu) + program->shares[gpu].missing;
+    bool away = program->released && program->transition.phase != PHASE_RESTORE;
+    return away || (program->can_release && only_on_dedicated(world, program)) ? 0 : program->shares[gpu].fixed;
+}
+
+/* Whether it can be served while the programs in the mask, and the outsiders if they stay, keep what they must. */
+static bool fits(struct world *world, const struct program *program, unsigned staying, bool outsiders, bool with_ask)
+{
+    for (size_t gpu = 0; gpu < world->policy.gpu_count; gpu++) {
+        uint64_t wanted = with_ask ? need(program, gpu) : program_absent(program, gpu);
+        uint64_t taken = program_on_card(program, gpu) - (can_be_suspended(program) ? program->shares[gpu].holes : 0);
+        PROGRAMS_EACH(other, world)
+        if (other != program && staying >> (other - world->programs) & 1)
+            taken += immovable(world, other, gpu);
+        if (wanted && outsiders && world->gpus[gpu].unreadable)
+            return false;
+        if (wanted && wanted + taken + (outsiders ? world->gpus[gpu].outside : 0) > world_total(world, gpu))
+            return false;
+    }
+    return true;
+}
+
+/* Whether it would still not fit after everyone who can run has ended, and then everyone whom that lets run. */
+static bool deadlocked(struct world *world, const struct program *program)
+{
+    unsigned stuck = 0;
+    PROGRAMS_EACH(other, world)
+    stuck |= (unsigned)waits(other) << (other - world->programs);
+    for (size_t pass = 0; pass < world->program_count; pass++)
+        PROGRAMS_EACH(other, world)
+    if (fits(world, other, stuck, false, true))
+        stuck &= ~(1U << (other - world->programs));
+    return stuck >> (program - world->programs) & 1;
+}
+
+/* The driver goes on refusing it, with no other program on the card and no outsider in its way. */
+static bool refused_for_good(const struct world *world, const struct program *program)
+{
+    size_t gpu = program->ask.gpu;
+    uint64_t free = world_free(world, gpu), outside = world->gpus[gpu].outside, total = world_total(world, gpu);
+    return program->ask.failures >= 3 && free + outside + program_on_card(program, gpu) == total &&
+           (!outside || free >= program->ask.bytes + total / 4);
+}
+
+static uint64_t being_evicted(struct world *world, size_t gpu)
+{
+    uint64_t bytes = 0;
+    PROGRAMS_EACH(program, world)
+    if (program->transition.phase && !resuming(program))
+        bytes += lesser(program->transition.evicting[gpu], program->shares[gpu].resident);
+    return bytes;
+}
+
+static void check_admission(struct world *world, const struct program *program, const struct action *action, size_t gpu)
+{
+    bool resume = action->kind == ACTION_RESUME, restore = resume && program->released && program->shares[gpu].fixed;
+    uint64_t bytes = resume ? program_absent(program, gpu) : program_ask(program, gpu, ASK_MADE), promised = 0;
+    if (!bytes)
+        return;
+    check(world, program, !world->gpus[gpu].unreadable, "nothing is granted on a GPU that cannot be read");
+    bool overlap = action->overlap;
+    PROGRAMS_EACH(other, world)
+    {
+        promised += program_ask(other, gpu, ASK_GRANTED) + (resuming(other) ? program_absent(other, gpu) : 0);
+        overlap |= resuming(other) && other->transition.action.overlap;
+        check(world, program, other->transition.phase != PHASE_RESTORE || !other->shares[gpu].fixed,
+              "nothing is granted during a restore");
+    }
+    uint64_t room = world_free(world, gpu) + (overlap && !restore ? being_evicted(world, gpu) : 0);
+    check(world, program, action->last || promised + bytes <= room, "no GPU is overbooked");
+    check(world, program, !restore || !promised, "a restore starts with no allocation under way");
+}
+
+/* The most that any waiter lacks, with the margin that the policy may add for the driver. */
+static uint64_t shortage(struct world *world, size_t gpu)
+{
+    uint64_t most = 0;
+    PROGRAMS_EACH(program, world)
+    if (waits(program) && need(program, gpu))
+        most = greater(most, need(program, gpu) +
+                                 world_total(world, gpu) / 128 * (1 + program->setbacks + program->ask.failures));
+    return excess(most, world_free(world, gpu));
+}
+
+static void check_suspend(struct world *world, const struct program *program, const struct action *action)
+{
+    check(world, program, action->by_hold == program->held || !action->by_hold, "only a hold suspends by hand");
+    if (action->by_hold)
+        return;
+    int64_t quiet = program->quiet_since == NEVER ? -1 : world->now - program->quiet_since;
+    if (action->target == STATE_SAVED) {
+        check(world, program, quiet >= program->policy.idle && !action->force, "only an idle workload is saved");
+        return;
+    }
+    check(world, program, action->target == STATE_PARKED ? program->can_park : program->can_release,
+          "no workload is taken deeper than it can go");
+    check(world, program, action->target == STATE_PARKED || only_on_dedicated(world, program),
+          "nothing is released on a GPU that is not dedicated");
+
+    bool needed = false, compacting = false;
+    for (size_t gpu = 0; gpu < world->policy.gpu_count; gpu++) {
+        uint64_t bytes = program->policy.evicting[gpu], lacking = shortage(world, gpu);
+        needed |= action->target == STATE_RELEASED ? lacking && program->shares[gpu].fixed : bytes && bytes <= lacking;
+        compacting |= bytes && lacking && waits(program) && program->shares[gpu].holes;
+    }
+    check(world, program, needed || compacting || (quiet >= world->policy.settings.park_after && !action->force),
+          "no more is evicted than someone needs, short of long idleness");
+    bool in_turn = program->resumed_at && world->now < program->resumed_at + world->policy.settings.turn;
+    check(world, program, compacting || !in_turn || program->gate != GATE_OPEN || (!program->working && !action->force),
+          "a busy workload keeps its turn");
+}
+
+void check_action(struct world *world, const struct program *program, const struct action *action)
+{
+    if (world->now >= world->second_began + SECOND) {
+        world->second_began = world->now;
+        world->actions_this_second = 0;
+    }
+    check(world, program, ++world->actions_this_second <= ACTIONS_A_SECOND_EACH * world->program_count,
+          "there is no storm of actions");
+    check(world, program, program->alive && !program->transition.phase, "a workload has one action at a time");
+    if (action->kind == ACTION_SUSPEND) {
+        check_suspend(world, program, action);
+        return;
+    }
+    check(world, program, !program->held, "a held workload never runs");
+    check(world, program, waits(program) || program->called_back, "only a waiter is served");
+    if (action->kind == ACTION_GRANT) {
+        check(world, program, program->gate != GATE_CLOSED, "a closed workload is resumed before it is granted more");
+        check(world, program, !action->last || refused_for_good(world, program) || deadlocked(world, program),
+              "a refusal is final only where waiting cannot help");
+    }
+    for (size_t gpu = 0; gpu < world->policy.gpu_count; gpu++)
+        check_admission(world, program, action, gpu);
+}
+
+/* Everyone else may be ahead in the queue, each for a turn and a swap there and back. */
+static int64_t longest_wait(const struct world *world)
+{
+    int64_t swap = DRAIN_TIMEOUT + 40 * world->piece_time + 1200 * MILLISECOND;
+    return (int64_t)world->program_count * (world->policy.settings.turn + swap) + LONGEST_BACKOFF;
+}
+
+void check_progress(struct world *world)
+{
+    bool all_wait = world->now >= world->calm_at, one_can_run = false;
+    PROGRAMS_EACH(program, world)
+    {
+        if (!waits(program) || !fits(world, program, ~0U, true, true))
+            program->servable_since = NEVER;
+        else if (program->servable_since == NEVER)
+            program->servable_since = world->now;
+        check(world, program, world->now - longest_wait(world) < program->servable_since,
+              "a waiter that can fit is served");
+        all_wait &= waits(program);
+        one_can_run |= fits(world, program, ~0U, true, false);
+    }
+    if (!all_wait || !one_can_run)
+        world->progress_at = world->now;
+    check(world, NULL, world->now < world->progress_at + longest_wait(world), "a deadlock is broken");
+}

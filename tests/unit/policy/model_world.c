@@ -1,0 +1,235 @@
+/* The machine, its user, and the daemon's loop, which steps the policy only after an event or when it has asked. */
+#include "policy/model.h"
+
+#define LONGEST_RUN (120 * MINUTE)
+
+uint64_t world_free(const struct world *world, size_t gpu)
+{
+    uint64_t used = world->gpus[gpu].outside;
+    for (size_t i = 0; i < world->program_count; i++)
+        used += world->programs[i].alive ? program_on_card(&world->programs[i], gpu) : 0;
+    check(world, NULL, used <= world_total(world, gpu), "the model keeps within its cards");
+    return world_total(world, gpu) - used;
+}
+
+bool world_fails(struct world *world, struct program *program)
+{
+    if (world->now >= world->calm_at || !random_chance(&world->random, world->failure_percent))
+        return false;
+    /* Nobody can be promised service while things go on failing. */
+    PROGRAMS_EACH(other, world)
+    other->servable_since = NEVER;
+    world->progress_at = world->now;
+    program->setbacks++;
+    return true;
+}
+
+void world_tell(struct world *world, struct program *program, struct event event)
+{
+    event.now = world->next_reading = world->now;
+    event.workload = &program->policy;
+    policy_step(&world->policy, &event, NULL);
+}
+
+void world_report(struct world *world, struct program *program)
+{
+    struct policy_report report = {
+        .state = program->released  ? STATE_RELEASED
+                 : program->evicted ? STATE_PARKED
+                 : program->saved   ? STATE_SAVED
+                                    : STATE_RUNNING,
+        .closed = program->gate == GATE_CLOSED,
+        .wants_wake = program->wants_wake,
+        .capturing = program->capturing,
+        .can_park = program->can_park,
+        .can_release = program->can_release,
+        .failures = program->ask.state >= ASK_MADE ? program->ask.failures : 0,
+        .quiet_since = program->quiet_since,
+    };
+    for (size_t gpu = 0; gpu < world->policy.gpu_count; gpu++) {
+        const struct share *share = &program->shares[gpu];
+        report.use[gpu] = (struct policy_use){.present = share->present,
+                                              .movable = share->resident - share->holes + share->missing,
+                                              .resident = share->resident,
+                                              .missing = share->missing,
+                                              .fixed = program->released ? 0 : share->fixed,
+                                              .restore = program->released ? share->fixed : 0,
+                                              .asked = program_ask(program, gpu, ASK_MADE),
+                                              .granted = program_ask(program, gpu, ASK_GRANTED)};
+    }
+    program->changed = false;
+    world_tell(world, program, (struct event){.kind = EVENT_REPORT, .report = &report});
+}
+
+static struct policy_reading read_gpu(const struct world *world, size_t gpu)
+{
+    uint64_t wanted = policy_demand(&world->policy, gpu), free = world_free(world, gpu);
+    if (!wanted || world->gpus[gpu].unreadable)
+        return (struct policy_reading){0};
+    bool scarce = wanted + world_total(world, gpu) / 4 > free;
+    return (struct policy_reading){.known = true, .outsiders = scarce && world->gpus[gpu].outside, .free = free};
+}
+
+static void carry_out(struct world *world, const struct action *action)
+{
+    struct program *program = CONTAINER(action->workload, struct program, policy);
+    if (world->trace)
+        printf("%.3f: action %d on %td: target %d, force %d, overlap %d, last %d\n", clock_seconds(world->now),
+               action->kind, program - world->programs, action->target, action->force, action->overlap, action->last);
+    check_action(world, program, action);
+    if (action->kind != ACTION_GRANT) {
+        transition_begin(world, program, action);
+        return;
+    }
+    program->ask.state = ASK_GRANTED;
+    program->ask.last = action->last;
+    program->due = world->now + world_span(world, 1, program->ask.fixed ? 200 : 10);
+    *(action->last ? &world->tally->refusals : &world->tally->grants) += 1;
+}
+
+static size_t decide(struct world *world)
+{
+    static struct actions actions;
+    struct policy_reading readings[MODEL_GPUS];
+    for (size_t gpu = 0; gpu < world->policy.gpu_count; gpu++)
+        readings[gpu] = read_gpu(world, gpu);
+    policy_step(&world->policy, &(struct event){.kind = EVENT_READING, .now = world->now, .readings = readings},
+                &actions);
+    check(world, NULL, actions.next_reading > world->now, "the next reading is in the future");
+    world->next_reading = actions.next_reading;
+    world->unseen = false;
+    if (world->trace && actions.count)
+        world_print(world);
+    for (size_t i = 0; i < actions.count; i++)
+        carry_out(world, &actions.items[i]);
+    return actions.count;
+}
+
+/* With nothing under way, a step that the policy has not asked for must find nothing to do. */
+static void check_nothing_missed(struct world *world, int64_t next)
+{
+    bool settled = !world->unseen && next - 1 > world->now;
+    PROGRAMS_EACH(program, world)
+    settled &= !program->transition.phase && program->ask.state != ASK_GRANTED;
+    if (!settled)
+        return;
+    struct world before = *world;
+    world->now = next - 1;
+    check(world, NULL, decide(world) == 0, "no wake-up is missed");
+    *world = before;
+}
+
+static void user_advance(struct world *world, struct program *program)
+{
+    bool calm = world->now >= world->calm_at;
+    if (program->held) {
+        program->held = false;
+        program->called_back = true;
+        world_tell(world, program, (struct event){.kind = EVENT_RESUME});
+    } else if (!calm && program->can_park) {
+        program->held = true;
+        program->called_back = false;
+        enum state state = random_in(&world->random, STATE_SAVED, program->can_release ? STATE_RELEASED : STATE_PARKED);
+        world_tell(world, program, (struct event){.kind = EVENT_HOLD, .state = state});
+    }
+    program->user_due = calm ? NEVER : world->now + world_span(world, 1, 15000);
+}
+
+static void gpu_advance(struct world *world, size_t index)
+{
+    struct gpu *gpu = &world->gpus[index];
+    bool calm = world->now >= world->calm_at;
+    if (gpu->outsider_due <= world->now) {
+        gpu->outside = 0;
+        if (!calm && random_chance(&world->random, 60))
+            gpu->outside = random_in(&world->random, 0, world_free(world, index));
+        gpu->outsider_due = calm ? NEVER : world->now + world_span(world, 10, 10000);
+        world->unseen = true;
+    }
+    if (gpu->reading_due <= world->now) {
+        gpu->unreadable = !calm && !gpu->unreadable;
+        gpu->reading_due = calm ? NEVER : world->now + world_span(world, 10, gpu->unreadable ? 2000 : 20000);
+        world->unseen = true;
+    }
+}
+
+static void advance(struct world *world)
+{
+    for (size_t gpu = 0; gpu < world->policy.gpu_count; gpu++)
+        gpu_advance(world, gpu);
+    for (struct program *program = world->programs; program < world->programs + world->program_count; program++) {
+        if (program->starts <= world->now) {
+            program->starts = NEVER;
+            program->alive = program->changed = true;
+            program->due = world->now;
+            world_tell(world, program, (struct event){.kind = EVENT_JOIN});
+        }
+        if (program->alive && program->killed <= world->now)
+            program_exit(world, program);
+        if (program->alive && program->user_due <= world->now)
+            user_advance(world, program);
+        if (program->alive && program->transition.phase && program->transition.due <= world->now)
+            transition_advance(world, program);
+        if (program->alive && program->due <= world->now)
+            program_advance(world, program);
+        if (program->alive && program->changed)
+            world_report(world, program);
+    }
+}
+
+/* NEVER once every program has ended. */
+static int64_t next_moment(const struct world *world)
+{
+    uint64_t next = NEVER;
+    for (const struct program *program = world->programs; program < world->programs + world->program_count; program++) {
+        next = lesser(next, program->starts);
+        if (program->alive) {
+            next = lesser(lesser(next, program->due), lesser(program->killed, program->user_due));
+            /* The checks must run even if nothing else does. */
+            next = lesser(next, program->transition.phase ? program->transition.due : world->now + 5 * SECOND);
+        }
+    }
+    if (next == NEVER)
+        return NEVER;
+    for (size_t gpu = 0; gpu < world->policy.gpu_count; gpu++)
+        next = lesser(next, lesser(world->gpus[gpu].outsider_due, world->gpus[gpu].reading_due));
+    return (int64_t)greater(lesser(next, world->next_reading), world->now);
+}
+
+/* Each kind of trouble is in some worlds only, so that one kind does not always hide another. */
+static void world_invent(struct world *world)
+{
+    uint64_t *random = &world->random;
+    policy_init(&world->policy);
+    world->policy.settings = (struct policy_settings){world_span(world, 300, 4000), world_span(world, 3000, 30000)};
+    world->policy.gpu_count = random_chance(random, 50) ? 1 : random_in(random, 2, MODEL_GPUS);
+    for (size_t gpu = 0; gpu < world->policy.gpu_count; gpu++) {
+        bool dedicated = random_chance(random, 40);
+        world->policy.gpus[gpu] = (struct policy_gpu){random_in(random, 1, 80) * GIB, dedicated};
+        world->gpus[gpu].outsider_due = !dedicated && random_chance(random, 30) ? 0 : NEVER;
+        world->gpus[gpu].reading_due = random_chance(random, 10) ? 0 : NEVER;
+    }
+    world->failure_percent = random_chance(random, 40) ? random_in(random, 1, 20) : 0;
+    world->piece_time = world_span(world, 1, 40);
+    world->terse = random_chance(random, 50);
+    world->calm_at = world->now + world_span(world, 10000, 60000);
+    world->program_count = random_in(random, 2, MODEL_PROGRAMS);
+    for (size_t i = 0; i < world->program_count; i++)
+        program_invent(world, &world->programs[i]);
+}
+
+void world_run(uint64_t seed, bool trace, struct tally *tally)
+{
+    struct world world = {.seed = seed, .random = seed, .trace = trace, .now = SECOND, .tally = tally};
+    world_invent(&world);
+    for (int64_t next; (next = next_moment(&world)) != NEVER;) {
+        if (random_chance(&world.random, 5))
+            check_nothing_missed(&world, next);
+        world.now = next;
+        advance(&world);
+        if (world.next_reading <= world.now)
+            decide(&world);
+        check_progress(&world);
+        check(&world, NULL, world.now < LONGEST_RUN, "every program ends");
+    }
+}
