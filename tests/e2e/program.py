@@ -1,5 +1,6 @@
 """Talks to tests/workloads/workload, a line at a time. `workload --help` lists its commands."""
 
+import itertools
 import os
 import select
 
@@ -7,6 +8,8 @@ from processes import PATIENCE, wait_until
 
 OUT_OF_MEMORY = 2
 WRONG_DATA = -1
+CRUMB = 1 << 20
+SEEDS = itertools.count(1000)
 
 
 class Program:
@@ -59,7 +62,13 @@ class Program:
 
     def hold(self, size, style="plain", buffer="a"):
         """Allocates and fills a buffer, with data unlike any other process's or buffer's."""
-        self.do(f"alloc {buffer} {style} {size}", f"fill {buffer} seed {self.pid * 128 + ord(buffer[-1])}")
+        self.do(f"alloc {buffer} {style} {size}", f"fill {buffer} seed {next(SEEDS)}")
+        return self
+
+    def hold_crumbs(self, size):
+        """The same in allocations so small that gpudoze leaves them to the driver: only releasing moves these."""
+        for i in range(size // CRUMB):
+            self.hold(CRUMB, buffer=f"crumb{i}")
         return self
 
     def wait_for_progress(self):

@@ -162,7 +162,7 @@ def test_sharing_works_where_nvml_hides_pids(machine):
     """As in a container with its own PID namespace."""
     machine.simulate(hide_pids=1)
     machine.start_daemon(turn="50ms", dedicated="all")
-    first = machine.run("a").hold(BIG, "pool")
+    first = machine.run("a").hold_crumbs(BIG)
     second = machine.run("b").hold(BIG)
     first.do("verify")
     second.do("verify")

@@ -5,7 +5,7 @@ from machine import BIG, CARD, CHUNK, MIB, OVERHEAD, RESIDUE, SHOWN, SMALL
 from processes import wait_until
 from program import OUT_OF_MEMORY
 
-MOVABLE = ["plain", "pitch", "expandable", "released", "single", "aliased", "shareable"]
+MOVABLE = ["plain", "pitch", "pool", "expandable", "released", "single", "aliased", "shareable"]
 
 
 @pytest.mark.parametrize("style", MOVABLE)

@@ -71,11 +71,13 @@ def test_a_workload_that_dies_in_mid_copy_leaves_nothing_on_the_card(machine, wa
 @pytest.mark.parametrize("state", ["saved", "parked", "released"])
 def test_a_forked_child_holds_no_image_and_no_socket(machine, state):
     program = machine.run("a").hold(BIG)
+    sockets = {name for name in open_files(program.pid).values() if name.startswith("socket:")}
     machine.suspend("a", state)
     child = program.do("fork")["pid"]
+    assert sockets
     assert holds_image(program.pid)
     wait_until(lambda: not holds_image(child), "the child to close the image")
-    wait_until(lambda: not any("socket:" in name for name in open_files(child).values()), "it to close the socket")
+    wait_until(lambda: sockets.isdisjoint(open_files(child).values()), "it to close the socket")
     assert alive(child)
     machine.resume("a")
     program.do("verify")

@@ -20,12 +20,12 @@ def kill_and_restart(machine, victim, **settings):
 
 def start(machine, size=SMALL):
     """One workload with memory that the mover moves, and memory that only the driver does."""
-    return machine.run("a").hold(size).hold(SMALL, "pool", "b")
+    return machine.run("a").hold(size).hold_crumbs(SMALL)
 
 
 def assert_nothing_lost(machine, program):
     machine.resume("a")
-    program.do("verify", "add a 1", "add b 1")
+    program.do("verify", "add a 1", "add crumb0 1")
     machine.cycle("a", "released")
     program.do("verify")
 
@@ -52,7 +52,7 @@ def test_in_the_middle_of_a_copy(machine, victim, way, copier):
     if copier == "mover":
         program = machine.run("a").hold(2 * SMALL)
     else:
-        program = machine.run("a", env={"GPUDOZE_SIM_LINK": str(2 * SLOW_LINK)}).hold(SMALL, "pool")
+        program = machine.run("a", env={"GPUDOZE_SIM_LINK": str(2 * SLOW_LINK)}).hold_crumbs(SMALL)
     if way == "to_device":
         machine.suspend("a", "released")
     with machine.until_copying(way):
@@ -116,9 +116,7 @@ def test_whichever_of_the_movers_calls_goes_wrong(machine, command, action):
 def test_again_and_again_while_busy_programs_take_turns(machine, seed):
     settings = {"turn": "20ms", "dedicated": "all"}
     machine.start_daemon(**settings)
-    programs = [
-        machine.run(name).hold(BIG, style) for name, style in zip("abc", ["plain", "single", "pool"], strict=True)
-    ]
+    programs = [machine.run("a").hold(BIG), machine.run("b").hold(BIG, "pool"), machine.run("c").hold_crumbs(BIG)]
     for program in programs:
         program.do("load 2")
     chooser = random.Random(seed)

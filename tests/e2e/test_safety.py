@@ -120,7 +120,7 @@ def test_other_allocations_wait_during_a_driver_restore(machine):
     """The restore needs its room until it ends, and running out would be fatal."""
     machine.record_calls()
     machine.start_daemon(fault="cuCheckpointProcessRestore:1:delay=1500")
-    restored = machine.run("a").hold(BIG, "pool")
+    restored = machine.run("a").hold_crumbs(BIG)
     machine.suspend("a", "released")
     large, small = machine.run("large"), machine.run("small")
     large.do("init")
@@ -140,7 +140,7 @@ def test_other_allocations_wait_during_a_driver_restore(machine):
 @pytest.mark.parametrize("call", ["cuCheckpointProcessCheckpoint", "cuCheckpointProcessRestore"])
 def test_no_deadline_cuts_the_drivers_checkpoint_short(machine, call):
     machine.start_daemon(fault=f"{call}:1:delay=1500", drain_timeout="100ms", turn="100ms")
-    program = machine.run("a").hold(SMALL, "pool")
+    program = machine.run("a").hold_crumbs(SMALL)
     machine.cycle("a", "released")
     program.do("verify")
 

@@ -151,10 +151,10 @@ def test_suspending_can_go_deeper_in_steps_and_be_repeated(machine):
 @pytest.mark.parametrize("state", ["parked", "released"])
 def test_polling_does_not_wake(machine, state):
     machine.start_daemon(dedicated="all", turn="50ms", park_after="100ms")
-    # Only releasing can move pool memory, which is how a neighbour gets it released without a hold.
+    # A neighbour that needs the crumbs' room gets it released without a hold.
     program = machine.run("a", "--idle", "50ms").hold(SMALL)
     if state == "released":
-        program.hold(BIG, "pool", "b")
+        program.hold_crumbs(BIG)
     awake = [program.do(query) for query in ("poll", "nvml")]
     if state == "released":
         machine.run("b").hold(BIG).finish()
@@ -177,7 +177,7 @@ def test_polling_does_not_keep_a_workload_from_being_idle(machine):
 def test_a_dedicated_gpu_releases_when_parking_is_not_enough(machine, dedicated):
     machine.start_daemon(dedicated=f"[{machine.card()['uuid']}]" if dedicated == "uuid" else dedicated, turn="50ms")
     assert machine.json("ps")["gpus"][0]["dedicated"]
-    first = machine.run("a", "--idle", "50ms").hold(BIG, "pool")
+    first = machine.run("a", "--idle", "50ms").hold_crumbs(BIG)
     second = machine.run("b", "--idle", "50ms").hold(BIG)
     assert machine.ps("a")["state"] == "released"
     assert machine.used_by(first.pid) == 0
@@ -196,7 +196,7 @@ def test_any_other_gpu_never_releases_by_itself(machine):
     machine.simulate(cards=2)
     machine.record_calls()
     machine.start_daemon(dedicated="[1]", turn="50ms", park_after="100ms")
-    first = machine.run("a", "--idle", "50ms").hold(BIG, "pool")
+    first = machine.run("a", "--idle", "50ms").hold_crumbs(BIG)
     second = machine.run("b")
     second.send(f"alloc a plain {BIG}")
     machine.wait_for("b", waiting=bool)

@@ -6,7 +6,7 @@
 
 #include "gpu.h"
 
-enum { BLOCK_BYTES = 64 << 10, MAX_BUFFERS = 64, MAX_PATCHES = 64 };
+enum { BLOCK_BYTES = 64 << 10, MAX_BUFFERS = 256, MAX_PATCHES = 64 };
 
 struct buffer {
     char name[32];
