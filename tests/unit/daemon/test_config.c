@@ -132,7 +132,7 @@ TEST(deep_nesting_and_large_files_are_refused)
     static char text[MIB + 2];
     memset(text, '[', MIB);
     assert_refused(text, "key: value");
-    memcpy(text, "dedicated: [", 12);
+    text[sprintf(text, "dedicated: ")] = '[';
     assert_refused(text, "needs a plain value");
 
     memset(text, '#', MIB);

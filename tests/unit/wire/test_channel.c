@@ -97,7 +97,7 @@ TEST(a_socket_is_reached_under_a_path_too_long_for_an_address)
     assert_int_equal(channel_connect(folder, AGENT_SOCKET, SOCK_SEQPACKET), -1);
     assert_int_equal(errno, ECONNREFUSED);
 
-    assert_int_equal(listen(listener, 1), 0);
+    assert_true(listener >= 0 && listen(listener, 1) == 0);
     AUTO(fd_close) int channel = channel_connect(folder, AGENT_SOCKET, SOCK_SEQPACKET);
     struct ucred peer;
     assert_true(channel_peer(channel, &peer));
