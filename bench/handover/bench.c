@@ -6,7 +6,7 @@
 #include "base/units.h"
 
 #include <dlfcn.h>
-#include <ftw.h>
+
 #include <linux/mempolicy.h>
 #include <stdarg.h>
 #include <sys/syscall.h>
@@ -198,14 +198,6 @@ int bench_open(struct error *err)
     return link_measure(err);
 }
 
-static int remove_one(const char *path, const struct stat *file, int kind, struct FTW *walk)
-{
-    (void)file;
-    (void)kind;
-    (void)walk;
-    return remove(path);
-}
-
 void bench_close(void)
 {
     child_stop(&bench.helper);
@@ -213,5 +205,5 @@ void bench_close(void)
     if (has_folder && bench.failures && !bench.interrupted)
         fprintf(stderr, "The daemon's log is kept in %s\n", folder);
     else if (has_folder)
-        nftw(folder, remove_one, 8, FTW_DEPTH | FTW_PHYS);
+        folder_remove(folder);
 }

@@ -72,6 +72,17 @@ static int gpudoze_prepare(struct trial *trial, struct error *err)
     return state_build(trial, err);
 }
 
+static void daemon_phases(struct cycle *cycle, const json_t *reply, const char *direction)
+{
+    const char *name;
+    json_t *seconds;
+    json_object_foreach (json_object_get(reply, "phases"), name, seconds) {
+        char label[32];
+        snprintf(label, sizeof label, "%s_%s", direction, name);
+        phase(cycle, label, json_number_value(seconds));
+    }
+}
+
 static int gpudoze_cycle(struct trial *trial, struct cycle *cycle, struct error *err)
 {
     if (trial->method->idles) {
@@ -91,8 +102,8 @@ static int gpudoze_cycle(struct trial *trial, struct cycle *cycle, struct error 
         return -1;
     cycle->bytes_out = json_count(suspended, "bytes_copied");
     cycle->bytes_in = json_count(resumed, "bytes_copied");
-    phase(cycle, "daemon_suspend", json_figure(suspended, "seconds"));
-    phase(cycle, "daemon_resume", json_figure(resumed, "seconds"));
+    daemon_phases(cycle, suspended, "out");
+    daemon_phases(cycle, resumed, "in");
     return 0;
 }
 

@@ -60,15 +60,7 @@ void product_stop(pid_t *daemon)
 {
     if (!*daemon)
         return;
-    struct process_info family[64];
-    size_t count = lesser(process_tree(*daemon, family, COUNT(family)), COUNT(family));
-    kill(*daemon, SIGTERM);
-    int64_t deadline = clock_now() + EXIT_PATIENCE;
-    for (size_t i = 0; i < count; i++) {
-        while (process_alive(family[i].id) && clock_now() < deadline)
-            clock_sleep(POLL_INTERVAL);
-        process_signal(family[i].id, SIGKILL);
-    }
+    process_end_tree(*daemon, EXIT_PATIENCE);
     waitpid(*daemon, NULL, 0);
     *daemon = 0;
 }

@@ -3,6 +3,7 @@
 #include "base/util.h"
 
 #include <fcntl.h>
+#include <ftw.h>
 #include <limits.h>
 #include <stdarg.h>
 #include <string.h>
@@ -37,4 +38,18 @@ bool text_number(const char *text, const char *key, uint64_t *value)
         return false;
     *value = number;
     return true;
+}
+
+static int remove_one(const char *path, const struct stat *file, int kind, struct FTW *walk)
+{
+    (void)file;
+    (void)kind;
+    (void)walk;
+    remove(path);
+    return 0;
+}
+
+void folder_remove(const char *path)
+{
+    nftw(path, remove_one, 8, FTW_DEPTH | FTW_PHYS);
 }

@@ -1,4 +1,4 @@
-/* Reading the kernel's small text files. */
+/* Reading the kernel's small text files, and removing a folder of our own. */
 #pragma once
 
 #include <stdbool.h>
@@ -10,3 +10,6 @@ bool file_read(char *text, size_t size, const char *format, ...) __attribute__((
 
 /* The number after `key` at the start of a line of `text`. An empty key means the first line. */
 bool text_number(const char *text, const char *key, uint64_t *value);
+
+/* Removes what it can of the folder and all in it. Follows no link. */
+void folder_remove(const char *path);

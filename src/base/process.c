@@ -1,5 +1,6 @@
 #include "base/process.h"
 
+#include "base/clock.h"
 #include "base/file.h"
 #include "base/util.h"
 
@@ -91,6 +92,20 @@ size_t process_tree(pid_t root, struct process_info *tree, size_t most)
             if (all[i].parent == tree[parent].id.pid && count++ < most)
                 tree[count - 1] = all[i];
     return count;
+}
+
+void process_end_tree(pid_t root, int64_t patience)
+{
+    struct process_info tree[128];
+    size_t count = lesser(process_tree(root, tree, COUNT(tree)), COUNT(tree));
+    if (count)
+        process_signal(tree[0].id, SIGTERM);
+    int64_t deadline = clock_now() + patience;
+    for (size_t i = 0; i < count; i++) {
+        while (process_alive(tree[i].id) && clock_now() < deadline)
+            clock_sleep(2 * MILLISECOND);
+        process_signal(tree[i].id, SIGKILL);
+    }
 }
 
 static char **environment_with(const char *setting)

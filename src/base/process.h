@@ -32,6 +32,9 @@ int process_watch(struct process process);
 /* Lists `root` and then its descendants, parents first. Returns their number, which may exceed `most`. */
 size_t process_tree(pid_t root, struct process_info *tree, size_t most);
 
+/* Sends `root` SIGTERM, and returns when it and its descendants are gone. Those that take too long are killed. */
+void process_end_tree(pid_t root, int64_t patience);
+
 struct spawn {
     char *const *argv;
     const char *setting; /* NAME=VALUE for the child's environment, or NULL */

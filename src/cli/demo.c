@@ -1,5 +1,6 @@
 /* Three services that cannot fit on one GPU together, asked in turn, under a daemon of their own. */
 #include "base/clock.h"
+#include "base/file.h"
 #include "base/hostmem.h"
 #include "base/install.h"
 #include "base/process.h"
@@ -11,7 +12,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <ftw.h>
+
 #include <signal.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
@@ -171,22 +172,6 @@ static int perform(struct demo *demo, struct error *err)
     return 0;
 }
 
-static int remove_one(const char *path, const struct stat *file, int kind, struct FTW *walk)
-{
-    (void)file;
-    (void)kind;
-    (void)walk;
-    remove(path);
-    return 0;
-}
-
-static void await_exit(pid_t pid)
-{
-    struct process_info info;
-    for (int64_t deadline = clock_now() + 10 * SECOND; pid && process_inspect(pid, &info) && clock_now() < deadline;)
-        clock_sleep(5 * MILLISECOND);
-}
-
 static void clean_up(struct demo *demo)
 {
     for (struct service *service = demo->services; service < demo->services + COUNT(demo->services); service++) {
@@ -195,17 +180,10 @@ static void clean_up(struct demo *demo)
             waitpid(service->pid, NULL, 0);
     }
     struct error err;
-    json_auto_t *status = NULL, *reply = NULL;
-    if (daemon_ask(json_pack("{ss}", "command", "ps"), DAEMON_IF_RUNNING, &status, &err) == 0 &&
-        daemon_ask(json_pack("{ss}", "command", "retire"), DAEMON_IF_RUNNING, &reply, &err) == 0) {
-        const json_t *daemon = json_object_get(status, "daemon");
-        size_t i;
-        json_t *mover;
-        await_exit((pid_t)json_count(daemon, "pid"));
-        json_array_foreach (json_object_get(daemon, "movers"), i, mover)
-            await_exit((pid_t)json_count(mover, "pid"));
-    }
-    nftw(demo->dir, remove_one, 8, FTW_DEPTH | FTW_PHYS);
+    json_auto_t *status = NULL;
+    if (daemon_ask(json_pack("{ss}", "command", "ps"), DAEMON_IF_RUNNING, &status, &err) == 0)
+        process_end_tree((pid_t)json_count(json_object_get(status, "daemon"), "pid"), PATIENCE);
+    folder_remove(demo->dir);
 }
 
 static int demo(const struct invocation *invocation)

@@ -26,7 +26,7 @@ static bool report_sound(struct report *report)
     for (const struct device_report *device = report->devices; device < report->devices + MAX_DEVICES; device++)
         largest |= device->charged | device->movable | device->resident | device->missing;
     return report->protocol == AGENT_PROTOCOL && report->ask.device < MAX_DEVICES && largest < LARGEST_FIGURE &&
-           report->outcome <= OUTCOME_FAILED;
+           report->outcome <= OUTCOME_LOST;
 }
 
 static void member_take_report(struct member *member, const struct report *report)

@@ -114,7 +114,15 @@ static int advance(struct reader *reader, struct error *err)
 {
     yaml_event_delete(&reader->event);
     bool parsed = yaml_parser_parse(&reader->parser, &reader->event);
-    reader->line = 1 + (parsed ? reader->event.start_mark.line : reader->parser.problem_mark.line);
+    const yaml_parser_t *parser = &reader->parser;
+    bool unfinished = !parsed && parser->error == YAML_SCANNER_ERROR && parser->context;
+    reader->line = 1 + (parsed       ? reader->event.start_mark
+                        : unfinished ? parser->context_mark
+                                     : parser->problem_mark)
+                           .line;
+    /* Of a byte that is not text, libyaml gives only the offset. */
+    for (size_t i = 0; !parsed && parser->error == YAML_READER_ERROR && i < parser->problem_offset; i++)
+        reader->line += parser->input.string.start[i] == '\n';
     return parsed ? 0 : error_set(err, EINVAL, "not valid YAML: %s", reader->parser.problem);
 }
 

@@ -1,5 +1,6 @@
 #include "daemon/daemon.h"
 
+#include "base/cgroup.h"
 #include "base/install.h"
 #include "base/units.h"
 #include "daemon/agents.h"
@@ -14,7 +15,7 @@
 #include <sys/resource.h>
 #include <sys/wait.h>
 
-/* Agents look for a daemon ten times a second. One that has not come by now is stopped, or is no longer an agent. */
+/* Agents look for a daemon ten times a second. One that has not come by now is frozen, or is no longer an agent. */
 #define RECOVERY_TIME (2 * SECOND)
 #define RECOVERY_INTERVAL_MS 10
 #define HOUSEKEEPING_INTERVAL_MS 1000
@@ -60,7 +61,7 @@ static bool await_agents(void)
     WORKLOADS_EACH (workload) {
         MEMBERS_EACH (member, workload) {
             bool absent = member->preloaded && !member->link;
-            if (absent && late && !member->in_driver)
+            if (absent && late && !member->in_driver && !cgroup_frozen(member->process.pid))
                 member_destroy(member);
             else
                 awaited |= !late && (absent || workload->policy.report.unsettled);

@@ -112,7 +112,7 @@ static int64_t catch_up(void)
     WORKLOADS_EACH (workload) {
         if (workload->transition)
             again = earlier(again, transition_advance(workload));
-        release_settle(workload);
+        again = earlier(again, release_settle(workload));
         if (workload->changed)
             summary_update(workload);
         bool over = is_over(workload);

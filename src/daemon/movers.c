@@ -2,6 +2,7 @@
 
 #include "base/install.h"
 #include "daemon/agents.h"
+#include "daemon/release.h"
 #include "daemon/transition.h"
 
 #include <errno.h>
@@ -9,6 +10,7 @@
 #define RESTART_AFTER (500 * MILLISECOND)
 #define LINGER SECOND
 #define MAX_FALSE_STARTS 3
+#define MAX_FAILED_RESTORES 3
 
 enum { SERIAL_AWAITED = 1, SERIAL_UNAWAITED };
 
@@ -174,12 +176,19 @@ static void take_answer(struct mover *mover, const struct answer *answer)
         return;
     }
     member->workload->copied += answer->copied;
-    if (index == CHECKPOINTER) {
-        member->driver = answer->driver_state;
-        member->querying = false;
-    }
+    bool restored = member->restoring && answer->serial == SERIAL_AWAITED && index == CHECKPOINTER;
+    enum outcome outcome = answer->outcome;
+    /* After a restore has run out of memory the driver still calls the process checkpointed, and refuses for ever. */
+    if (restored)
+        member->failed_restores = outcome == OUTCOME_DONE ? 0 : member->failed_restores + 1;
+    if (restored && outcome != OUTCOME_DONE &&
+        (outcome == OUTCOME_NO_ROOM || answer->driver_state == DRIVER_FAILED ||
+         member->failed_restores >= MAX_FAILED_RESTORES))
+        outcome = OUTCOME_LOST;
+    if (index == CHECKPOINTER)
+        release_note_answer(member, answer->driver_state);
     if (answer->serial == SERIAL_AWAITED)
-        transition_job_done(member, index, answer->outcome, answer->reason);
+        transition_job_done(member, index, outcome, answer->reason);
 }
 
 static void on_answer(void *owner)

@@ -43,6 +43,7 @@ static json_t *member_json(const struct member *member)
             json_object_set_new(restore, node.cards.items[gpu].uuid,
                                 json_integer((json_int_t)member->footprints[gpu].restore));
     json_object_set_new(json, "in_driver", json_boolean(member->in_driver));
+    json_object_set_new(json, "restoring", json_boolean(member->restoring));
     json_object_set_new(json, "restore", restore);
     return json;
 }
@@ -91,6 +92,7 @@ static void recover_member(struct workload *workload, const json_t *json)
     if (!member)
         return;
     member->in_driver = json_is_true(json_object_get(json, "in_driver"));
+    member->restoring = json_is_true(json_object_get(json, "restoring"));
     for (size_t gpu = 0; gpu < node.cards.count; gpu++)
         member->footprints[gpu].restore =
             (uint64_t)json_integer_value(json_object_get(json_object_get(json, "restore"), node.cards.items[gpu].uuid));

@@ -1,5 +1,6 @@
 #include "daemon/release.h"
 
+#include "base/file.h"
 #include "base/hostmem.h"
 #include "base/units.h"
 #include "daemon/limit.h"
@@ -8,6 +9,8 @@
 #include "wire/transfer.h"
 
 #include <errno.h>
+
+#define QUERY_INTERVAL (200 * MILLISECOND)
 
 static bool listed_anywhere(const struct member *member)
 {
@@ -51,23 +54,58 @@ bool release_measure(struct workload *workload)
     return guessed;
 }
 
-void release_narrow(struct workload *workload, const uint64_t free_before[static MAX_CARDS])
+struct release_baseline release_baseline(const struct workload *workload)
 {
+    struct release_baseline baseline = {0};
+    for (size_t gpu = 0; gpu < node.cards.count; gpu++)
+        card_free(&node.cards.items[gpu], &baseline.free[gpu]);
+    MEMBERS_EACH (member, workload) {
+        char text[4096];
+        uint64_t kib;
+        if (file_read(text, sizeof text, "/proc/%d/status", member->process.pid) && text_number(text, "VmRSS:", &kib))
+            baseline.host_memory += kib * KIB;
+    }
+    return baseline;
+}
+
+void release_narrow(struct workload *workload, const struct release_baseline *before)
+{
+    struct release_baseline after = release_baseline(workload);
+    /* Whoever has allocated meanwhile hides as much of what was freed. The driver's copy in host memory shows it. */
+    uint64_t hidden = excess(after.host_memory, before->host_memory);
+    for (size_t gpu = 0; gpu < node.cards.count; gpu++)
+        hidden = excess(hidden, excess(after.free[gpu], before->free[gpu]));
     for (size_t gpu = 0; gpu < node.cards.count; gpu++) {
-        uint64_t free, count = 0;
+        uint64_t count = 0;
         MEMBERS_EACH (member, workload)
             count += member->footprints[gpu].guessed;
-        if (!count || !card_free(&node.cards.items[gpu], &free))
-            continue;
         /* They are restored together, so only the sum matters. */
-        uint64_t share = round_up(excess(free, free_before[gpu]), count) / count;
+        uint64_t sum = excess(after.free[gpu], before->free[gpu]) +
+                       (hidden ? hidden + count * context_estimate(node.cards.items[gpu].total) : 0);
         MEMBERS_EACH (member, workload) {
             struct footprint *footprint = &member->footprints[gpu];
             if (footprint->guessed)
-                footprint->restore = greater(share, member_fixed(member, gpu));
+                footprint->restore =
+                    greater(round_up(lesser(sum, footprint->restore), count) / count, member_fixed(member, gpu));
             footprint->guessed = false;
         }
     }
+}
+
+/* What the driver will copy to host memory from one GPU. */
+static uint64_t to_be_copied(const struct workload *workload, size_t gpu)
+{
+    uint64_t known = 0, guessed = 0;
+    MEMBERS_EACH (member, workload) {
+        const struct footprint *footprint = &member->footprints[gpu];
+        if (member_checkpointed(member))
+            continue;
+        if (member->preloaded || !footprint->guessed)
+            known += member->preloaded ? member_fixed(member, gpu) : footprint->restore;
+        else
+            guessed = footprint->restore;
+    }
+    return greater(known, guessed);
 }
 
 int release_check(struct workload *workload, struct error *err)
@@ -76,15 +114,10 @@ int release_check(struct workload *workload, struct error *err)
     if (limit)
         return error_set(err, ENOTSUP, "%s", limit);
     uint64_t needed = 0, spare = UINT64_MAX;
-    MEMBERS_EACH (member, workload) {
-        if (member_checkpointed(member))
-            continue;
+    MEMBERS_EACH (member, workload)
         spare = lesser(spare, hostmem_read(member->process.pid).spare);
-        for (size_t gpu = 0; gpu < node.cards.count; gpu++)
-            needed += member->preloaded                 ? member_fixed(member, gpu)
-                      : member->footprints[gpu].guessed ? 0
-                                                        : member->footprints[gpu].restore;
-    }
+    for (size_t gpu = 0; gpu < node.cards.count; gpu++)
+        needed += to_be_copied(workload, gpu);
     if (needed > spare)
         return error_set(err, ENOSPC,
                          "no room in host RAM for the driver's checkpoint: it needs %s and %s can be spared",
@@ -92,21 +125,39 @@ int release_check(struct workload *workload, struct error *err)
     return 0;
 }
 
-void release_settle(struct workload *workload)
+void release_note_answer(struct member *member, enum driver_state state)
 {
+    /* A process that we have never touched is simply left out if the driver cannot say. One that we have, never. */
+    if (!member->in_driver && state == DRIVER_UNKNOWN)
+        state = DRIVER_NO_CUDA;
+    if (member->in_driver && member->link && state == DRIVER_NO_CUDA)
+        state = DRIVER_UNKNOWN;
+    member->driver = state;
+    member->querying = false;
+    member->query_after = state == DRIVER_UNKNOWN ? clock_now() + QUERY_INTERVAL : 0;
+    member->restoring &= state == DRIVER_UNKNOWN;
+}
+
+int64_t release_settle(struct workload *workload)
+{
+    int64_t again = NEVER;
     bool unmeasured = false;
     MEMBERS_EACH (member, workload) {
-        if (member->preloaded && !member->in_driver)
-            continue;
-        if (member->driver == DRIVER_UNKNOWN && !member->querying && !member->awaited_jobs[CHECKPOINTER])
-            member->querying = mover_send(CHECKPOINTER, member, (struct job){.kind = JOB_QUERY}, false);
-        if (member->querying)
+        bool drivers = member->in_driver || !member->preloaded;
+        if (drivers && member->driver == DRIVER_UNKNOWN && !member->querying && !member->awaited_jobs[CHECKPOINTER]) {
+            if (clock_now() >= member->query_after)
+                member->querying = mover_send(CHECKPOINTER, member, (struct job){.kind = JOB_QUERY}, false);
+            else
+                again = member->query_after;
+        }
+        /* A stopped agent would never find a new daemon either. */
+        if (member->querying || (member->preloaded && !member->link))
             member_thaw(member);
         else if (!workload->transition)
             member_refreeze(member);
         unmeasured |= member->driver == DRIVER_RUNNING && !member->in_driver && !member_present_anywhere(member);
         /* One that some other tool has locked or checkpointed is that tool's to bring back. */
-        if (!member->link &&
+        if (drivers && !member->link &&
             (member->driver == DRIVER_NO_CUDA || (!member->in_driver && member->driver > DRIVER_RUNNING)))
             member_destroy(member);
     }
@@ -114,4 +165,5 @@ void release_settle(struct workload *workload)
         release_measure(workload);
         workload_changed(workload);
     }
+    return again;
 }

@@ -9,11 +9,21 @@
 /* Sets each member's footprints from NVML. Returns whether some are only upper bounds. */
 bool release_measure(struct workload *workload);
 
-/* Narrows the upper bounds by what the checkpoints have freed since `free_before` was read. */
-void release_narrow(struct workload *workload, const uint64_t free_before[static MAX_CARDS]);
+struct release_baseline {
+    uint64_t free[MAX_CARDS];
+    uint64_t host_memory; /* of the workload's processes */
+};
+
+struct release_baseline release_baseline(const struct workload *workload);
+
+/* Narrows the upper bounds by what the checkpoints have moved since the baseline. */
+void release_narrow(struct workload *workload, const struct release_baseline *before);
 
 /* Refuses if a limit, or the lack of host memory for the driver's copy, rules a checkpoint out. */
 int release_check(struct workload *workload, struct error *err);
 
-/* Asks the driver about members whose state is unknown, and acts on what it has said. */
-void release_settle(struct workload *workload);
+/* Asks the driver about members whose state is unknown, and acts on what it has said. Returns when to call it again if
+ * nothing happens, or NEVER. */
+int64_t release_settle(struct workload *workload);
+
+void release_note_answer(struct member *member, enum driver_state state);

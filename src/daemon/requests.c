@@ -28,6 +28,9 @@ static int serve_run(struct client *client, const json_t *request, struct error 
     struct process_info caller;
     if (!spec_parse(text_of(request, "spec"), &spec) || workload_by_id(spec.id, client->peer.uid))
         return error_set(err, EINVAL, "the daemon does not understand this gpudoze; restart the daemon");
+    /* Older gVisor answers with our own credentials. */
+    if (client->peer.pid == getpid())
+        return error_set(err, ENOTSUP, "this sandbox does not say which process is calling; use a newer gVisor");
     if (!process_inspect(client->peer.pid, &caller))
         return error_set(err, ESRCH, "the daemon cannot see this process; they must share a PID namespace");
     struct workload *namesake = workload_by_name(spec.name, client->peer.uid);
@@ -237,6 +240,26 @@ static int review(const struct client *client, bool over, struct error *err)
     return settled && policy_reached(&node.policy, policy, client->target);
 }
 
+static json_t *reply_for(const struct client *client)
+{
+    const struct workload *workload = client->workload;
+    bool resumed = client->target == STATE_RUNNING;
+    const struct passage *passage = resumed                         ? &workload->resumes
+                                    : client->target == STATE_SAVED ? &workload->saves
+                                                                    : &workload->suspends;
+    uint64_t copied = workload->copied - client->copied_before;
+    /* Of a process that the driver has given back, we know only what it copied. */
+    uint64_t total = resumed && !workload->preloaded ? copied : status_bytes_total(workload);
+    return json_pack("{ss ss sf sb sI sI so}",                                              //
+                     "name", workload->spec.name,                                           //
+                     "state", state_name(resumed ? STATE_RUNNING : status_state(workload)), //
+                     "seconds", clock_seconds(clock_now() - client->began),                 //
+                     "simulated", install_simulation() != NULL,                             //
+                     "bytes_total", (json_int_t)total,                                      //
+                     "bytes_copied", (json_int_t)copied,                                    //
+                     "phases", passage->ended > client->began ? status_phases(passage) : json_object());
+}
+
 void requests_review(struct workload *workload, bool over)
 {
     for (struct client *client = LIST_FIRST(&clients); client; client = LIST_NEXT(client, link)) {
@@ -244,15 +267,7 @@ void requests_review(struct workload *workload, bool over)
         int result = client->workload == workload ? review(client, over, &err) : 0;
         if (result < 0)
             client_refuse(client, &err);
-        if (result <= 0)
-            continue;
-        client_reply(client,
-                     json_pack("{ss ss sf sb sI sI}", "name", workload->spec.name, "state",
-                               state_name(client->target == STATE_RUNNING ? STATE_RUNNING : status_state(workload)),
-                               "seconds", clock_seconds(clock_now() - client->began), "simulated",
-                               install_simulation() != NULL, "bytes_total",
-                               (json_int_t)greater(status_bytes_total(workload),
-                                                   workload->preloaded ? 0 : workload->copied - client->copied_before),
-                               "bytes_copied", (json_int_t)(workload->copied - client->copied_before)));
+        else if (result > 0)
+            client_reply(client, reply_for(client));
     }
 }

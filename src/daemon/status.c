@@ -50,12 +50,23 @@ static json_t *bytes_json(bool known, uint64_t bytes)
     return known ? json_integer((json_int_t)bytes) : json_null();
 }
 
+json_t *status_phases(const struct passage *passage)
+{
+    static const char *const names[PHASE_COUNT] = {"drain", "save", "evict", "driver", "load", "open"};
+    json_t *phases = json_object();
+    /* A step with nothing to do takes microseconds. */
+    for (size_t phase = 0; phase < PHASE_COUNT; phase++)
+        if (passage->phases[phase] >= MILLISECOND / 50)
+            json_object_set_new(phases, names[phase], json_real(clock_seconds(passage->phases[phase])));
+    return phases;
+}
+
 static json_t *passage_json(const struct passage *passage)
 {
     if (!passage->count)
         return json_null();
-    return json_pack("{sf sI}", "seconds", clock_seconds(passage->duration), "bytes_copied",
-                     (json_int_t)passage->copied);
+    return json_pack("{sf sI so}", "seconds", clock_seconds(passage->duration), "bytes_copied",
+                     (json_int_t)passage->copied, "phases", status_phases(passage));
 }
 
 static json_t *limit_json(const struct workload *workload)
@@ -84,7 +95,7 @@ static json_t *workload_json(const struct workload *workload)
     MEMBERS_EACH (member, workload)
         json_array_append_new(pids, json_integer(member->process.pid));
     const struct member *first = TAILQ_FIRST(&workload->members);
-    return json_pack("{ss ss si so sI so sI sI sI sI sb ss? so sI sI so so}",                       //
+    return json_pack("{ss ss si so sI so sI sI sI sI sb ss? so sI sI so so so}",                    //
                      "name", workload->spec.name,                                                   //
                      "state", state_name(status_state(workload)),                                   //
                      "pid", workload->root.pid || !first ? workload->root.pid : first->process.pid, //
@@ -100,6 +111,7 @@ static json_t *workload_json(const struct workload *workload)
                      "limit", limit_json(workload),                                                 //
                      "suspends", (json_int_t)workload->suspends.count,                              //
                      "resumes", (json_int_t)workload->resumes.count,                                //
+                     "last_save", passage_json(&workload->saves),                                   //
                      "last_suspend", passage_json(&workload->suspends),                             //
                      "last_resume", passage_json(&workload->resumes));
 }

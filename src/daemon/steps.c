@@ -164,9 +164,8 @@ static int measure(struct workload *workload, struct error *err)
     struct transition *transition = workload->transition;
     if (!going_to(workload, STATE_RELEASED))
         return 0;
-    transition->measuring = release_measure(workload);
-    for (size_t gpu = 0; transition->measuring && gpu < node.cards.count; gpu++)
-        card_free(&node.cards.items[gpu], &transition->free_before[gpu]);
+    if ((transition->measuring = release_measure(workload)))
+        transition->baseline = release_baseline(workload);
     return record_write(workload, err);
 }
 
@@ -190,7 +189,7 @@ static int finish_release(struct workload *workload, struct error *err)
         return 0;
     if (workload->transition->measuring) {
         workload->transition->measuring = false;
-        release_narrow(workload, workload->transition->free_before);
+        release_narrow(workload, &workload->transition->baseline);
         /* If this fails, the record keeps the upper bounds, which are safe. */
         record_write(workload, err);
     }
@@ -210,6 +209,17 @@ static void prefetch(struct member *member, bool wanted)
     }
 }
 
+static int record_restore(struct workload *workload, struct error *err)
+{
+    bool any = false;
+    MEMBERS_EACH (member, workload)
+        any |= member->restoring = member->in_driver && member->driver == DRIVER_CHECKPOINTED;
+    /* If this fails, a later daemon merely does not hold others back. A full disk must not keep a workload asleep. */
+    if (any)
+        record_write(workload, err);
+    return 0;
+}
+
 static bool restore(struct member *member)
 {
     if (!member->in_driver || member->driver != DRIVER_CHECKPOINTED)
@@ -223,9 +233,8 @@ static int check_restored(struct workload *workload, struct error *err)
 {
     MEMBERS_EACH (member, workload)
         if (member_checkpointed(member))
-            return error_set(err, ENOTRECOVERABLE,
-                             "the driver has failed to restore process %d, which cannot run again",
-                             member->process.pid);
+            return error_set(err, member->driver == DRIVER_FAILED ? ENOTRECOVERABLE : EAGAIN,
+                             "the driver has not restored process %d", member->process.pid);
     return 0;
 }
 
@@ -287,30 +296,39 @@ static bool reopen(struct member *member)
 }
 
 const struct step suspend_steps[] = {
-    {.whole = check_release},
-    {.each = pause_member},
-    {.each = save_early},
-    {.each = close_gate},
-    {.each = return_loans},
-    {.each = save_whole},
-    {.whole = check_release},
-    {.each = evict},
-    {.whole = record_release},
-    {.each = hand_to_driver},
-    {.each = lock},
-    {.whole = measure},
-    {.each = checkpoint},
-    {.whole = finish_release},
+    {PHASE_DRAIN, .whole = check_release},
+    {PHASE_DRAIN, .each = pause_member},
+    {PHASE_SAVE, .each = save_early},
+    {PHASE_DRAIN, .each = close_gate},
+    {PHASE_EVICT, .each = return_loans},
+    {PHASE_SAVE, .each = save_whole},
+    {PHASE_EVICT, .whole = check_release},
+    {PHASE_EVICT, .each = evict},
+    {PHASE_DRIVER, .whole = record_release},
+    {PHASE_DRIVER, .each = hand_to_driver},
+    {PHASE_DRIVER, .each = lock},
+    {PHASE_DRIVER, .whole = measure},
+    {PHASE_DRIVER, .each = checkpoint},
+    {PHASE_DRIVER, .whole = finish_release},
     {0},
 };
 
 const struct step resume_steps[] = {
-    {.each = restore},        {.whole = check_restored},
-    {.each = unlock},         {.each = take_from_driver},
-    {.whole = record_return}, {.each = load},
-    {.each = open_gate},      {0},
+    {PHASE_DRIVER, .whole = record_restore},
+    {PHASE_DRIVER, .each = restore},
+    {PHASE_DRIVER, .whole = check_restored},
+    {PHASE_DRIVER, .each = unlock},
+    {PHASE_DRIVER, .each = take_from_driver},
+    {PHASE_DRIVER, .whole = record_return},
+    {PHASE_LOAD, .each = load},
+    {PHASE_OPEN, .each = open_gate},
+    {0},
 };
 
 const struct step undo_steps[] = {
-    {.each = unlock}, {.each = take_from_driver}, {.whole = record_return}, {.each = reopen}, {0},
+    {PHASE_DRIVER, .each = unlock},
+    {PHASE_DRIVER, .each = take_from_driver},
+    {PHASE_DRIVER, .whole = record_return},
+    {PHASE_OPEN, .each = reopen},
+    {0},
 };

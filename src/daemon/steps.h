@@ -1,7 +1,7 @@
 /* Private to transitions: what the steps are, and what they know. */
 #pragma once
 
-#include "daemon/workload.h"
+#include "daemon/release.h"
 
 struct transition {
     struct action action;
@@ -14,16 +14,19 @@ struct transition {
     bool undoing;
     int64_t deadline; /* for the present step's commands */
     int64_t next_thaw;
+    int64_t step_began;
+    int64_t phases[PHASE_COUNT];
     enum outcome outcome;
     struct error error;
 
     bool measuring;
-    uint64_t free_before[MAX_CARDS];
+    struct release_baseline baseline;
     uint64_t unassigned[MAX_CARDS]; /* bytes to evict that no member has been given yet */
 };
 
 /* Either something that the daemon does for the workload, or something that each member is sent. */
 struct step {
+    enum phase phase;
     int (*whole)(struct workload *workload, struct error *err);
     bool (*each)(struct member *member); /* false if it could not be sent */
 };

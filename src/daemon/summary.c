@@ -94,7 +94,7 @@ static struct policy_report report_for(const struct workload *workload)
                                    .can_release = !(workload->limits & LIMITS_RELEASE),
                                    .unsettled = transition_measuring(workload)};
     enum state shallowest = STATE_RELEASED, deepest = STATE_RUNNING;
-    bool any = false, lost = false;
+    bool any = false;
     MEMBERS_EACH (member, workload) {
         unsigned flags = member->report.flags;
         for (size_t gpu = 0; gpu < node.cards.count; gpu++)
@@ -107,7 +107,7 @@ static struct policy_report report_for(const struct workload *workload)
         report.failures = (unsigned)greater(report.failures, member->report.ask.failures);
         if (member == TAILQ_FIRST(&workload->members) || member->quiet_since > report.quiet_since)
             report.quiet_since = member->quiet_since;
-        lost |= member->in_driver && member->driver == DRIVER_FAILED;
+
         if (member->in_driver || member_present_anywhere(member)) {
             any = true;
             shallowest = (enum state)lesser(shallowest, member_state(member));
@@ -118,7 +118,7 @@ static struct policy_report report_for(const struct workload *workload)
     report.state = !any                      ? STATE_RUNNING
                    : deepest >= STATE_PARKED ? (enum state)greater(shallowest, STATE_PARKED)
                                              : shallowest;
-    report.wants_wake &= !lost;
+
     return report;
 }
 

@@ -18,7 +18,7 @@ static void fail(struct transition *transition, enum outcome outcome, const char
     /* The first setback causes the others, but one that is nobody's fault may hide one that is. */
     if (outcome > transition->outcome) {
         transition->outcome = outcome;
-        error_set(&transition->error, outcome == OUTCOME_FAILED ? EIO : EAGAIN, "%s",
+        error_set(&transition->error, outcome == OUTCOME_LOST ? ENOTRECOVERABLE : EIO, "%s",
                   *reason ? reason : "it is at work");
     }
 }
@@ -119,12 +119,11 @@ static void step_take(struct workload *workload)
 {
     struct transition *transition = workload->transition;
     const struct step *step = transition->step++;
-    struct error err = {0};
+    struct error err;
     transition->deadline = NEVER;
+    transition->step_began = clock_now();
     if (step->whole && step->whole(workload, &err) < 0)
-        fail(transition, OUTCOME_FAILED, err.text);
-    if (err.code == ENOTRECOVERABLE)
-        transition->error = err;
+        fail(transition, err.code == ENOTRECOVERABLE ? OUTCOME_LOST : OUTCOME_FAILED, err.text);
     MEMBERS_EACH (member, workload)
         if (step->each && member->taking_part && !step->each(member))
             fail(transition, OUTCOME_FAILED, "the mover stopped");
@@ -136,10 +135,17 @@ static void note_success(struct workload *workload, const struct transition *tra
     int64_t duration = clock_now() - transition->began;
     uint64_t copied = workload->copied - transition->copied_before;
     bool was_away = workload->state_before >= STATE_PARKED;
-    struct passage *passage = action->kind == ACTION_RESUME ? &workload->resumes : &workload->suspends;
-    if (action->kind == ACTION_RESUME ? was_away : action->target >= STATE_PARKED)
-        *passage = (struct passage){passage->count + (action->kind == ACTION_RESUME || !was_away), duration, copied};
-    workload->refusal.code = 0;
+    struct passage *passage = action->kind == ACTION_RESUME   ? &workload->resumes
+                              : action->target == STATE_SAVED ? &workload->saves
+                                                              : &workload->suspends;
+    if (action->kind != ACTION_RESUME || was_away) {
+        *passage = (struct passage){passage->count + (action->kind == ACTION_RESUME || !was_away), clock_now(),
+                                    duration, .copied = copied};
+        memcpy(passage->phases, transition->phases, sizeof passage->phases);
+    }
+    /* Tidying up after a resume that is lost must not hide why. */
+    if (action->kind == ACTION_RESUME || workload->refusal.code != ENOTRECOVERABLE)
+        workload->refusal.code = 0;
     log_line("%s: %s in %s, copying %s", workload->spec.name, state_name(action->target), duration_text(duration),
              size_text(copied));
 }
@@ -148,13 +154,18 @@ static void note_failure(struct workload *workload, const struct transition *tra
 {
     const struct action *action = &transition->action;
     bool resuming = action->kind == ACTION_RESUME;
-    if (transition->outcome != OUTCOME_FAILED && (resuming || !action->force))
+    if (transition->outcome < OUTCOME_FAILED && (resuming || !action->force))
         return;
     if (!workload->refusal.code || strcmp(workload->refusal.text, transition->error.text) != 0)
         log_line("%s: cannot be %s: %s", workload->spec.name, resuming ? "resumed" : state_name(action->target),
                  transition->error.text);
     workload->refusal = transition->error;
     workload->refusals += transition->by_hand;
+    /* Left in the queue, it would have others evicted for nothing. Its owner can still try `resume`. */
+    if (resuming && transition->outcome == OUTCOME_LOST && workload->member_count) {
+        workload_tell_policy(workload, (struct event){.kind = EVENT_HOLD, .state = workload->state_before});
+        record_write(workload, &(struct error){0});
+    }
     if (resuming || !transition->by_hand || !workload->policy.held)
         return;
     /* The hold is refused. The workload goes back to what it was, which may be a shallower hold. */
@@ -169,16 +180,15 @@ static void finish(struct workload *workload)
     static const enum result results[] = {[OUTCOME_DONE] = RESULT_DONE,
                                           [OUTCOME_BUSY] = RESULT_BUSY,
                                           [OUTCOME_NO_ROOM] = RESULT_NO_ROOM,
-                                          [OUTCOME_FAILED] = RESULT_FAILED};
+                                          [OUTCOME_FAILED] = RESULT_FAILED,
+                                          [OUTCOME_LOST] = RESULT_FAILED};
     AUTO(memory_free) struct transition *transition = STEAL(workload->transition);
     MEMBERS_EACH (member, workload) {
         member_refreeze(member);
         member->taking_part = false;
     }
-    if (transition->had_members && !workload->member_count) {
-        transition->outcome = OUTCOME_FAILED;
-        error_set(&transition->error, ENOTRECOVERABLE, "it has ended");
-    }
+    if (transition->had_members && !workload->member_count)
+        fail(transition, OUTCOME_LOST, "it has ended");
     summary_update(workload);
     workload_tell_policy(workload, (struct event){.kind = EVENT_DONE, .result = results[transition->outcome]});
     if (transition->outcome == OUTCOME_DONE)
@@ -206,6 +216,8 @@ int64_t transition_advance(struct workload *workload)
         thaw(workload);
     }
     while (!step_outstanding(workload)) {
+        if (transition->step_began)
+            transition->phases[transition->step[-1].phase] += clock_now() - transition->step_began;
         if (transition->outcome != OUTCOME_DONE && !transition->undoing) {
             transition->undoing = true;
             transition->measuring = false;

@@ -33,6 +33,9 @@ struct member {
     bool in_driver; /* recorded before the driver is asked to lock it, and until it has been unlocked */
     enum driver_state driver;
     bool querying;
+    int64_t query_after;
+    bool restoring;           /* recorded before a restore, and until the driver has said how it ended */
+    unsigned failed_restores; /* in a row */
     struct footprint footprints[MAX_CARDS];
 
     /* In a transition. */
@@ -44,9 +47,14 @@ struct member {
     TAILQ_ENTRY(member) sibling;
 };
 
+enum phase { PHASE_DRAIN, PHASE_SAVE, PHASE_EVICT, PHASE_DRIVER, PHASE_LOAD, PHASE_OPEN, PHASE_COUNT };
+
+/* The latest transition of one kind. */
 struct passage {
     uint64_t count;
-    int64_t duration; /* of the latest */
+    int64_t ended;
+    int64_t duration;
+    int64_t phases[PHASE_COUNT];
     uint64_t copied;
 };
 
@@ -68,7 +76,7 @@ struct workload {
     uint64_t refusals;      /* of those asked for by hand */
     enum state held_before; /* the hold that a refused suspend goes back to; STATE_RUNNING for none */
     uint64_t copied;
-    struct passage suspends, resumes;
+    struct passage saves, suspends, resumes;
     bool wait_told, prepared;
 };
 

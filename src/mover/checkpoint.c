@@ -11,8 +11,10 @@
 static enum driver_state query(pid_t pid)
 {
     CUprocessState state;
-    if (cuda.cuCheckpointProcessGetState(pid, &state) != CUDA_SUCCESS)
-        return DRIVER_NO_CUDA;
+    CUresult result = cuda.cuCheckpointProcessGetState(pid, &state);
+    if (result != CUDA_SUCCESS)
+        return result == CUDA_ERROR_NOT_INITIALIZED || result == CUDA_ERROR_INVALID_VALUE ? DRIVER_NO_CUDA
+                                                                                          : DRIVER_UNKNOWN;
     switch (state) {
     case CU_PROCESS_STATE_RUNNING:
         return DRIVER_RUNNING;
@@ -45,11 +47,22 @@ static int restore(pid_t pid, struct error *err)
     return CUDA_CALL(err, cuCheckpointProcessRestore, pid, &(CUcheckpointRestoreArgs){0});
 }
 
+/* The last daemon's mover may still be inside the driver for this process, and may stay there. */
+static int await_predecessor(pid_t pid)
+{
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s/checkpoint.lock", install_dir());
+    int fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+    fcntl(fd, F_OFD_SETLKW, &(struct flock){.l_type = F_WRLCK, .l_start = pid, .l_len = 1});
+    return fd;
+}
+
 int checkpoint_step(const struct job *job, enum driver_state *state, struct error *err)
 {
     *state = DRIVER_NO_CUDA;
     if (!cuda.cuCheckpointProcessGetState)
         return error_set(err, ENOTSUP, "the driver has no checkpoint; version 570 or later does");
+    AUTO(fd_close) int turn = await_predecessor(job->pid);
     int result = 0;
     if (job->kind == JOB_LOCK)
         result = lock(job, err);
@@ -59,6 +72,10 @@ int checkpoint_step(const struct job *job, enum driver_state *state, struct erro
         result = restore(job->pid, err);
     else if (job->kind == JOB_UNLOCK)
         result = CUDA_CALL(err, cuCheckpointProcessUnlock, job->pid, &(CUcheckpointUnlockArgs){0});
-    *state = query(job->pid);
+    static const enum driver_state leads_to[] = {[JOB_LOCK] = DRIVER_LOCKED,
+                                                 [JOB_CHECKPOINT] = DRIVER_CHECKPOINTED,
+                                                 [JOB_RESTORE] = DRIVER_LOCKED,
+                                                 [JOB_UNLOCK] = DRIVER_RUNNING};
+    *state = result == 0 && job->kind != JOB_QUERY ? leads_to[job->kind] : query(job->pid);
     return result;
 }

@@ -4,5 +4,5 @@
 #include "base/error.h"
 #include "wire/mover.h"
 
-/* Takes one step, then sets `state` to what the driver says, whether or not the step worked. */
+/* Takes one step, and sets `state` to where that has left the process, whether or not it worked. */
 int checkpoint_step(const struct job *job, enum driver_state *state, struct error *err);

@@ -12,6 +12,8 @@ static enum outcome outcome_of(int result, const struct error *err)
 {
     if (result == 0)
         return OUTCOME_DONE;
+    if (err->code == EBADMSG)
+        return OUTCOME_LOST;
     return err->code == ECANCELED ? OUTCOME_BUSY : err->code == ENOMEM ? OUTCOME_NO_ROOM : OUTCOME_FAILED;
 }
 

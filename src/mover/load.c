@@ -121,7 +121,7 @@ static int load_batch(struct load *load, const struct batch *batch, struct error
     for (size_t i = 0; i < batch->count; i++) {
         entries[i] = image_find(load->image, batch->chunks[i].number);
         if (!entries[i] || entries[i]->format == FORMAT_NONE)
-            return error_set(err, ENOENT, "its image is damaged");
+            return error_set(err, EBADMSG, "its image is damaged");
         spilled[i] = entries[i]->on_disk ? entries[i] : NULL;
     }
     char *buffer =

@@ -44,7 +44,7 @@ static void announce(const struct place *place)
         0, NULL);
 }
 
-/* The last daemon's mover may still be writing an image, or be inside the driver. */
+/* The last daemon's mover may still be writing an image. */
 static int await_predecessor(const char *name, struct error *err)
 {
     char path[PATH_MAX];
@@ -55,10 +55,12 @@ static int await_predecessor(const char *name, struct error *err)
 
 static int start(const char *name, struct error *err)
 {
-    if (cuda_load(err) < 0 || await_predecessor(name, err) < 0)
+    if (cuda_load(err) < 0)
         return -1;
     if (strcmp(name, CHECKPOINT_MOVER) == 0)
         return 0;
+    if (await_predecessor(name, err) < 0)
+        return -1;
     while (gpu_open(err) < 0) {
         struct pollfd daemon = {.fd = STDIN_FILENO, .events = POLLRDHUP};
         if (err->code != ENOMEM || poll(&daemon, 1, 50) != 0)

@@ -125,7 +125,8 @@ static struct place *take_coldest(void)
     pthread_mutex_lock(&shelf.lock);
     struct place *place;
     TAILQ_FOREACH (place, &shelf.places, link)
-        if (place->served == place->tickets && place->in_ram && place->image->spill >= 0)
+        if (place->served == place->tickets && place->in_ram && place->image->spill >= 0 &&
+            slabs_can_shrink(&place->image->slabs))
             break;
     if (place)
         place->tickets++;

@@ -153,8 +153,21 @@ int slabs_claim(struct slabs *slabs, uint64_t offset, uint32_t size, struct erro
     return 1;
 }
 
+static bool punch(const struct slabs *slabs, size_t first, size_t end)
+{
+    return fallocate(slabs->fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, slab_position(first),
+                     slab_position(end) - slab_position(first)) == 0;
+}
+
+bool slabs_can_shrink(const struct slabs *slabs)
+{
+    return punch(slabs, MAX_SLABS, MAX_SLABS + 1);
+}
+
 void slabs_trim(struct slabs *slabs)
 {
+    if (!slabs_can_shrink(slabs))
+        return;
     for (size_t index = 0, unused_from = 0; index <= slabs->count; index++) {
         struct slab *slab = index < slabs->count ? &slabs->items[index] : NULL;
         /* Unpinned first, or the GPU would go on using pages that the image no longer has. */
@@ -163,9 +176,8 @@ void slabs_trim(struct slabs *slabs)
         if (slab && !slab->memory)
             continue;
         /* Whole gaps, which takes in what an earlier mover had added and not used. */
-        off_t end = slab_position(slab ? index : MAX_SLABS), start = slab_position(unused_from);
-        if (start < end)
-            fallocate(slabs->fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, start, end - start);
+        if (unused_from < (slab ? index : MAX_SLABS))
+            punch(slabs, unused_from, slab ? index : MAX_SLABS);
         unused_from = index + 1;
     }
 }

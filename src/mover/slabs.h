@@ -54,6 +54,9 @@ int slabs_claim(struct slabs *slabs, uint64_t offset, uint32_t size, struct erro
 /* Pins the slabs that are not pinned yet. One that cannot be is copied through the driver's own buffers. */
 void slabs_pin(struct slabs *slabs);
 
+/* gVisor cannot take pages back from a memfd. There, unused slabs are kept for the image itself to use again. */
+bool slabs_can_shrink(const struct slabs *slabs);
+
 /* Gives the memory of unused slabs back to the system. No copy may be under way. */
 void slabs_trim(struct slabs *slabs);
 

@@ -4,6 +4,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <linux/magic.h>
 #include <sys/stat.h>
 #include <sys/statfs.h>
@@ -23,9 +24,12 @@ struct moves {
 
 int spill_create(const char *dir, struct error *err)
 {
-    AUTO(fd_close) int fd = open(dir, O_TMPFILE | O_EXCL | O_RDWR | O_DIRECT | O_CLOEXEC, 0600);
+    /* Not O_TMPFILE, which gVisor and several file systems lack. */
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%.4000s/gpudoze-spill-XXXXXX", dir);
+    AUTO(fd_close) int fd = mkostemp(path, O_CLOEXEC);
     struct statfs disk;
-    if (fd < 0 || fstatfs(fd, &disk) < 0)
+    if (fd < 0 || unlink(path) < 0 || fcntl(fd, F_SETFL, O_DIRECT) < 0 || fstatfs(fd, &disk) < 0)
         return error_errno(err, "cannot spill to %s", dir);
     if (disk.f_type == TMPFS_MAGIC)
         return error_set(err, EINVAL, "cannot spill to %s, which is itself in RAM", dir);

@@ -44,6 +44,7 @@ enum outcome {
     OUTCOME_BUSY,    /* the program is at work; nothing is wrong */
     OUTCOME_NO_ROOM, /* the GPU had less free memory than promised */
     OUTCOME_FAILED,
+    OUTCOME_LOST, /* trying again will not help */
 };
 
 enum report_flag {
