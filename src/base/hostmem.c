@@ -11,12 +11,16 @@ struct hierarchy {
     const char *mount;
     const char *limit;
     const char *usage;
-    const char *reclaimable; /* key in memory.stat */
+    const char *cache[2]; /* keys in memory.stat */
 };
 
 static const struct hierarchy hierarchies[] = {
-    {CGROUP_UNIFIED, "/sys/fs/cgroup", "memory.max", "memory.current", "inactive_file "},
-    {":memory:", "/sys/fs/cgroup/memory", "memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file "},
+    {CGROUP_UNIFIED, "/sys/fs/cgroup", "memory.max", "memory.current", {"inactive_file ", "active_file "}},
+    {":memory:",
+     "/sys/fs/cgroup/memory",
+     "memory.limit_in_bytes",
+     "memory.usage_in_bytes",
+     {"total_inactive_file ", "total_active_file "}},
 };
 
 static void narrow(struct hostmem *memory, uint64_t total, uint64_t available)
@@ -37,12 +41,13 @@ static void narrow_by_groups(struct hostmem *memory, const struct hierarchy *h, 
     char group[PATH_MAX];
     for (char *cut = cgroup_of(pid, h->marker, group) ? strchr(group, '\0') : NULL; cut; cut = strrchr(group, '/')) {
         *cut = '\0';
-        uint64_t limit, usage, reclaimable = 0;
+        uint64_t limit, usage, inactive = 0, active = 0;
         if (!group_number(h, group, h->limit, "", &limit) || limit > memory->total * 2 ||
             !group_number(h, group, h->usage, "", &usage))
             continue;
-        group_number(h, group, "memory.stat", h->reclaimable, &reclaimable);
-        narrow(memory, limit, excess(limit, excess(usage, reclaimable)));
+        group_number(h, group, "memory.stat", h->cache[0], &inactive);
+        group_number(h, group, "memory.stat", h->cache[1], &active);
+        narrow(memory, limit, excess(limit, excess(usage, inactive + active)));
     }
 }
 

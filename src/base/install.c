@@ -56,7 +56,7 @@ int install_settle(struct error *err)
         length = snprintf(path, sizeof path, "%s/%s", getcwd(here, sizeof here) ? here : ".", given);
     else if (install_simulation())
         length = snprintf(path, sizeof path, "/tmp/gpudoze-%u-sim", geteuid());
-    else if (access(MACHINE_DIR "/control", W_OK) == 0 || (geteuid() == 0 && access("/run", W_OK) == 0))
+    else if (access(MACHINE_DIR, X_OK) == 0 || (geteuid() == 0 && access("/run", W_OK) == 0))
         length = snprintf(path, sizeof path, MACHINE_DIR);
     else /* Not XDG_RUNTIME_DIR, which is removed at logout while jobs run on, and is unset under cron. */
         length = snprintf(path, sizeof path, "/tmp/gpudoze-%u", geteuid());

@@ -12,7 +12,7 @@
 #include <sys/syscall.h>
 
 /* Fields of /proc/PID/stat, counted from the state, which follows the command. */
-enum { FIELD_PARENT = 1, FIELD_THREADS = 17, FIELD_STARTED = 19 };
+enum { FIELD_PARENT = 1, FIELD_GROUP = 2, FIELD_TERMINAL_GROUP = 5, FIELD_THREADS = 17, FIELD_STARTED = 19 };
 
 static uint64_t stat_field(const char *fields, int index)
 {
@@ -24,9 +24,10 @@ static uint64_t stat_field(const char *fields, int index)
 bool process_inspect(pid_t pid, struct process_info *info)
 {
     char stat[1024], status[2048];
-    uint64_t uid;
+    uint64_t uid, leader;
     if (!file_read(stat, sizeof stat, "/proc/%d/stat", pid) ||
-        !file_read(status, sizeof status, "/proc/%d/status", pid) || !text_number(status, "Uid:", &uid))
+        !file_read(status, sizeof status, "/proc/%d/status", pid) || !text_number(status, "Uid:", &uid) ||
+        !text_number(status, "Tgid:", &leader))
         return false;
     const char *open = strchr(stat, '('), *close = strrchr(stat, ')');
     if (!open || !close || !close[1])
@@ -39,7 +40,9 @@ bool process_inspect(pid_t pid, struct process_info *info)
         .id = {pid, stat_field(fields, FIELD_STARTED)},
         .parent = (pid_t)stat_field(fields, FIELD_PARENT),
         .uid = (uid_t)uid,
+        .leader = (pid_t)leader,
         .stopped = *fields == 'T',
+        .foreground = stat_field(fields, FIELD_GROUP) == stat_field(fields, FIELD_TERMINAL_GROUP),
     };
     snprintf(info->command, sizeof info->command, "%.*s", (int)(close - open - 1), open + 1);
     return true;

@@ -14,9 +14,11 @@ struct process {
 
 struct process_info {
     struct process id;
+    pid_t leader; /* differs from the pid for a thread */
     pid_t parent;
     uid_t uid;
     bool stopped;
+    bool foreground; /* on its terminal */
     char command[16];
 };
 

@@ -77,7 +77,9 @@ static void check_gpus(json_t *report, const struct cards *cards)
     uint64_t spare = hostmem_read(getpid()).spare;
     note(report, "host memory", spare >= largest, false,
          json_sprintf("%s can be spared for images%s", size_text(spare),
-                      spare >= largest ? "" : ", which is less than a GPU holds; the rest will go to disk, slowly"));
+                      spare >= largest
+                          ? ""
+                          : ", which is less than a GPU holds; the rest has to go to spill_dir, which is slow"));
 }
 
 static void check_driver(json_t *report)

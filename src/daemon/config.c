@@ -7,7 +7,9 @@
 
 #include <errno.h>
 #include <grp.h>
+#include <linux/magic.h>
 #include <sys/stat.h>
+#include <sys/statfs.h>
 #include <yaml.h>
 
 #define LARGEST_FILE MIB
@@ -41,9 +43,12 @@ static int read_group(struct value value, void *field, struct error *err)
 static int read_folder(struct value value, void *field, struct error *err)
 {
     struct stat folder;
+    struct statfs disk;
     bool none = strcasecmp(value.text, "none") == 0;
     if (!none && (value.text[0] != '/' || stat(value.text, &folder) < 0 || !S_ISDIR(folder.st_mode)))
         return error_set(err, EINVAL, "'%.200s' is not a folder: use the absolute path of one, or none", value.text);
+    if (!none && statfs(value.text, &disk) == 0 && disk.f_type == TMPFS_MAGIC)
+        return error_set(err, EINVAL, "%.200s is itself in RAM: use a folder on a disk, or none", value.text);
     snprintf(field, PATH_MAX, "%s", none ? "" : value.text);
     return 0;
 }

@@ -21,13 +21,20 @@
 #define HOUSEKEEPING_INTERVAL_MS 1000
 #define UNNEEDED_AFTER MINUTE
 
-static const char *config_path;
+/* A link in the folder, so that a daemon which a command starts keeps the settings of the one before it. */
+#define CONFIG_LINK "config.yaml"
+
+static char config_path[PATH_MAX];
 static int64_t started, needed_at;
 
 static int configure(struct error *err)
 {
-    if (config_read(config_path, &node.cards, &node.config, err) < 0)
+    struct config config;
+    if (config_read(*config_path ? config_path : NULL, &node.cards, &config, err) < 0)
         return -1;
+    if (strcmp(config.spill_dir, node.config.spill_dir) != 0)
+        movers_restart();
+    node.config = config;
     node.policy.settings = node.config.policy;
     node.policy.gpu_count = node.cards.count;
     for (size_t gpu = 0; gpu < node.cards.count; gpu++)
@@ -104,31 +111,57 @@ static void on_housekeeping(uv_timer_t *timer)
     decide_soon();
 }
 
-static void use_all_descriptors(void)
+/* We serve every workload, whatever the shell or the job that has started us had set for itself. */
+static void shed_inheritance(void)
 {
-    struct rlimit limit;
-    if (getrlimit(RLIMIT_NOFILE, &limit) == 0) {
-        limit.rlim_cur = limit.rlim_max;
-        setrlimit(RLIMIT_NOFILE, &limit);
+    const int resources[] = {RLIMIT_NOFILE, RLIMIT_FSIZE, RLIMIT_AS, RLIMIT_DATA, RLIMIT_CPU};
+    for (size_t i = 0; i < COUNT(resources); i++) {
+        struct rlimit limit;
+        if (getrlimit(resources[i], &limit) == 0)
+            setrlimit(resources[i], &(struct rlimit){limit.rlim_max, limit.rlim_max});
     }
+    for (size_t i = 0; environ[i];) {
+        char name[100];
+        snprintf(name, sizeof name, "%.*s", (int)strcspn(environ[i], "="), environ[i]);
+        bool unwanted = (strncmp(name, "CUDA_", 5) == 0 && strcmp(name, "CUDA_MPS_PIPE_DIRECTORY") != 0) ||
+                        (node.automatic && strcmp(name, "LD_PRELOAD") == 0);
+        if (!unwanted || !getenv(name) || unsetenv(name) < 0)
+            i++;
+    }
+}
+
+static void choose_config(const struct daemon_options *options, int dir)
+{
+    char here[PATH_MAX / 2];
+    if (options->config && options->config[0] != '/' && getcwd(here, sizeof here))
+        snprintf(config_path, sizeof config_path, "%s/%.2000s", here, options->config);
+    else if (options->config)
+        snprintf(config_path, sizeof config_path, "%s", options->config);
+    else if (options->automatic &&
+             (readlinkat(dir, CONFIG_LINK, config_path, sizeof config_path - 1) < 0 || access(config_path, F_OK) < 0))
+        *config_path = '\0';
 }
 
 int daemon_open(const struct daemon_options *options, struct error *err)
 {
-    config_path = options->config;
+
     node.automatic = options->automatic;
     policy_init(&node.policy);
-    /* The movers must see every GPU. */
-    unsetenv("CUDA_VISIBLE_DEVICES");
+    shed_inheritance();
     AUTO(fd_close) int dir = install_dir_open(err);
-    if (dir < 0 || (!node.cards.count && cards_find(&node.cards, err) < 0) || configure(err) < 0)
+    if (dir < 0)
+        return -1;
+    choose_config(options, dir);
+    if ((!node.cards.count && cards_find(&node.cards, err) < 0) || configure(err) < 0)
         return -1;
     /* Locking the folder itself also keeps systemd's cleaner out of it. */
     if (flock(dir, LOCK_EX | LOCK_NB) < 0)
         return error_set(err, EBUSY, "a daemon is already running in %s", install_dir());
     node.dir = fd_steal(&dir);
     node.loop = uv_default_loop();
-    use_all_descriptors();
+    unlinkat(node.dir, CONFIG_LINK, 0);
+    if (*config_path && symlinkat(config_path, node.dir, CONFIG_LINK) < 0)
+        return error_errno(err, "cannot write to %s", install_dir());
     signal(SIGPIPE, SIG_IGN);
 
     static uv_signal_t handlers[4];

@@ -9,6 +9,7 @@
 #include "daemon/summary.h"
 #include "daemon/transition.h"
 
+#define LISTING_KEPT (200 * MILLISECOND)
 #define TELL_WAIT_AFTER (15 * SECOND)
 
 static uv_check_t after_events;
@@ -22,7 +23,7 @@ static bool has_outsiders(size_t gpu)
         MEMBERS_EACH (member, workload)
             ours += member_present(member, gpu) && !member_checkpointed(member);
     if (!card_users(&node.cards.items[gpu], &users))
-        return false;
+        return true;
     /* By number if need be, since in a container NVML's PIDs are not ours. */
     uint64_t bytes;
     unsigned recognised = card_user_bytes(&users, mover_pid(gpu), &bytes);
@@ -41,7 +42,15 @@ static struct policy_reading read_gpu(size_t gpu)
         return reading;
     reading.free = excess(reading.free, mover_reserve(gpu));
     /* Listing processes is slow, and matters only when memory is short. */
-    reading.outsiders = wanted + node.cards.items[gpu].total / 4 > reading.free && has_outsiders(gpu);
+    static struct {
+        int64_t until;
+        bool outsiders;
+    } listed[MAX_CARDS];
+    if (wanted + node.cards.items[gpu].total / 4 > reading.free && clock_now() >= listed[gpu].until) {
+        listed[gpu].outsiders = has_outsiders(gpu);
+        listed[gpu].until = clock_now() + LISTING_KEPT;
+    }
+    reading.outsiders = clock_now() < listed[gpu].until && listed[gpu].outsiders;
     return reading;
 }
 
@@ -61,14 +70,21 @@ static void carry_out(const struct action *action)
 /* While a waiter sits out someone's turn, there is time to pin the host memory that the eviction will need. */
 static void prepare_victims(const struct policy_wait *wait)
 {
+    uint64_t lacking = wait->bytes;
     WORKLOADS_EACH (workload) {
         const struct policy_workload *policy = &workload->policy;
-        if (workload->prepared || policy->waiting || policy->doing != ACTION_NONE || !policy->report.can_park ||
-            policy->report.state != STATE_RUNNING || !policy->report.use[wait->gpu].resident)
+        if (policy->waiting || !policy->report.can_park)
             continue;
-        workload->prepared = true;
-        MEMBERS_EACH (member, workload)
-            movers_prepare(member, wait->gpu, wait->bytes);
+        bool unsaved = !workload->prepared && policy->doing == ACTION_NONE && policy->report.state == STATE_RUNNING;
+        MEMBERS_EACH (member, workload) {
+            const struct device_report *device = member_device(member, wait->gpu);
+            uint64_t share = device ? lesser(lacking, device->resident) : 0;
+            lacking -= share;
+            if (unsaved && share) {
+                workload->prepared = true;
+                movers_prepare(member, wait->gpu, share);
+            }
+        }
     }
 }
 
@@ -144,6 +160,7 @@ static int64_t decide(void)
             carry_out(&actions.items[i]);
         WORKLOADS_EACH (workload) {
             attend_to_waiter(workload);
+            movers_rank(workload);
             node.changed |= workload->changed;
         }
     } while (node.changed);

@@ -6,9 +6,11 @@
 #include "daemon/transition.h"
 
 #include <errno.h>
+#include <poll.h>
 
 #define RESTART_AFTER (500 * MILLISECOND)
 #define LINGER SECOND
+#define JOB_PATIENCE_MS 200
 #define MAX_FALSE_STARTS 3
 #define MAX_FAILED_RESTORES 3
 
@@ -57,7 +59,15 @@ static uint64_t allowance(size_t gpu)
 static bool send_job(struct mover *mover, struct job job, int channel)
 {
     job.allowance = index_of(mover) == CHECKPOINTER ? 0 : allowance(index_of(mover));
-    return mover->ready && channel_send(watch_fd(mover->watch), &job, sizeof job, &channel, channel >= 0, 0) == 0;
+    if (!mover->ready)
+        return false;
+    /* A mover reads jobs as they come. One that has missed a job is out of step, and is replaced. */
+    struct pollfd room = {.fd = watch_fd(mover->watch), .events = POLLOUT};
+    if (poll(&room, 1, JOB_PATIENCE_MS) >= 0 && channel_send(room.fd, &job, sizeof job, &channel, channel >= 0, 0) == 0)
+        return true;
+    shutdown(room.fd, SHUT_RDWR);
+    mover->ready = false;
+    return false;
 }
 
 static bool send_about(size_t index, struct member *member, struct job job, bool awaited, int channel)
@@ -67,6 +77,8 @@ static bool send_about(size_t index, struct member *member, struct job job, bool
     job.serial = awaited ? SERIAL_AWAITED : SERIAL_UNAWAITED;
     bool sent = send_job(&movers[index], job, channel);
     member->awaited_jobs[index] += sent && awaited;
+    if (job.kind <= JOB_LOAD)
+        member->footprints[index].rank = RANK_NORMAL;
     return sent;
 }
 
@@ -108,6 +120,21 @@ void movers_prepare(struct member *member, size_t gpu, uint64_t bytes)
     movers_connect(member, 1U << ordinal, (struct job){.kind = JOB_PREPARE}, &notice);
 }
 
+void movers_rank(struct workload *workload)
+{
+    MEMBERS_EACH (member, workload) {
+        enum rank rank = member->report.flags & REPORT_OPEN ? RANK_SPARE
+                         : workload->policy.waiting         ? RANK_NEEDED
+                                                            : RANK_NORMAL;
+        for (size_t gpu = 0; !workload->transition && gpu < node.cards.count; gpu++) {
+            struct footprint *footprint = &member->footprints[gpu];
+            if (footprint->in_ram && footprint->rank != rank &&
+                send_job(&movers[gpu], (struct job){.kind = JOB_RANK, .member = member->number, .bytes = rank}, -1))
+                footprint->rank = rank;
+        }
+    }
+}
+
 void movers_apply_budget(void)
 {
     for (size_t gpu = 0; gpu < node.cards.count; gpu++)
@@ -132,12 +159,22 @@ static void mover_stop(struct mover *mover)
         MEMBERS_EACH (member, workload) {
             if (index_of(mover) == CHECKPOINTER && (member->querying || member->awaited_jobs[CHECKPOINTER]))
                 member->driver = DRIVER_UNKNOWN;
-            member->querying &= index_of(mover) != CHECKPOINTER;
+            if (index_of(mover) == CHECKPOINTER)
+                member->querying = false;
+            else
+                member->footprints[index_of(mover)].rank = RANK_NORMAL;
             while (member->awaited_jobs[index_of(mover)])
                 transition_job_done(member, index_of(mover), OUTCOME_FAILED, "the mover stopped");
         }
         workload_changed(workload);
     }
+}
+
+void movers_restart(void)
+{
+    for (size_t gpu = 0; gpu < node.cards.count; gpu++)
+        if (movers[gpu].watch)
+            mover_stop(&movers[gpu]);
 }
 
 static void mover_started(struct mover *mover, const struct answer *answer)
@@ -248,6 +285,16 @@ static bool needed(size_t index)
     return false;
 }
 
+/* A new context could take the room that a driver restore is counting on. */
+static bool restoring_on(size_t gpu)
+{
+    WORKLOADS_EACH (workload)
+        MEMBERS_EACH (member, workload)
+            if (member->restoring && member->footprints[gpu].restore)
+                return true;
+    return false;
+}
+
 int64_t movers_tend(void)
 {
     int64_t now = clock_now(), again = NEVER;
@@ -256,6 +303,8 @@ int64_t movers_tend(void)
         bool is_needed = (index < node.cards.count || index == CHECKPOINTER) && needed(index);
         if (is_needed)
             mover->needed_at = now;
+        if (is_needed && !mover->watch && index != CHECKPOINTER && restoring_on(index))
+            continue;
         if (is_needed && !mover->watch && now >= mover->start_after) {
             mover->start_after = now + (mover->failure.code ? 10 * RESTART_AFTER : RESTART_AFTER);
             if (mover_start(mover, &mover->failure) < 0)
@@ -285,6 +334,5 @@ pid_t mover_pid(size_t index)
 
 uint64_t mover_reserve(size_t gpu)
 {
-    uint64_t card = node.cards.items[gpu].total;
-    return movers[gpu].ready || !needed(gpu) ? 0 : context_estimate(card) + greater(card / 128, 6 * MIB);
+    return movers[gpu].ready || !needed(gpu) ? 0 : mover_estimate(node.cards.items[gpu].total);
 }

@@ -30,6 +30,12 @@ bool movers_connect(struct member *member, unsigned devices, struct job job, str
 /* Has the member's images pinned, with room for up to `bytes` on the GPU. */
 void movers_prepare(struct member *member, size_t gpu, uint64_t bytes);
 
+/* Tells the movers how much the workload's images matter now. */
+void movers_rank(struct workload *workload);
+
+/* For a setting that they take at their start. */
+void movers_restart(void);
+
 /* Has the movers spill what exceeds the budget. */
 void movers_apply_budget(void);
 

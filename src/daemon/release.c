@@ -151,9 +151,10 @@ int64_t release_settle(struct workload *workload)
                 again = member->query_after;
         }
         /* A stopped agent would never find a new daemon either. */
-        if (member->querying || (member->preloaded && !member->link))
-            member_thaw(member);
-        else if (!workload->transition)
+        bool needed_awake = member->querying || (member->preloaded && !member->link);
+        if (needed_awake && (member_thaw(member) || member->thaws))
+            again = clock_now() + 5 * MILLISECOND;
+        if (!needed_awake && !workload->transition)
             member_refreeze(member);
         unmeasured |= member->driver == DRIVER_RUNNING && !member->in_driver && !member_present_anywhere(member);
         /* One that some other tool has locked or checkpointed is that tool's to bring back. */

@@ -1,6 +1,7 @@
 #include "daemon/requests.h"
 
 #include "base/install.h"
+#include "base/units.h"
 #include "daemon/limit.h"
 #include "daemon/movers.h"
 #include "daemon/record.h"
@@ -18,35 +19,58 @@ static const char *text_of(const json_t *request, const char *key)
     return text ? text : "";
 }
 
+static bool same_simulation(const char *a, const char *b)
+{
+    struct error err;
+    char *rest[2];
+    uint64_t size[2];
+    if (!*a || !*b)
+        return *a == *b;
+    return strtoul(a, &rest[0], 10) == strtoul(b, &rest[1], 10) && *rest[0] && *rest[1] &&
+           size_parse(rest[0] + 1, &size[0], &err) == 0 && size_parse(rest[1] + 1, &size[1], &err) == 0 &&
+           size[0] == size[1];
+}
+
+static struct workload *start(const struct spec *spec, bool named, uid_t uid, struct process root, struct error *err)
+{
+    struct workload *namesake = workload_by_name(spec->name, uid);
+    if (namesake)
+        workload_sweep(namesake);
+    if (namesake && !namesake->root.pid && !namesake->member_count) {
+        snprintf(namesake->spec.name, SPEC_NAME_SIZE, "%.55s.ended", spec->name);
+    } else if (namesake && named) {
+        error_set(err, EEXIST, "a workload named '%s' is already running; choose another --name", spec->name);
+        return NULL;
+    }
+    struct workload *workload = workload_create(spec, uid, root, err);
+    if (workload) {
+        /* If this fails, its agents still bring it to the next daemon. */
+        record_write(workload, err);
+        log_line("%s: started as process %d", workload->spec.name, root.pid);
+    }
+    return workload;
+}
+
 static int serve_run(struct client *client, const json_t *request, struct error *err)
 {
     const char *ours = install_simulation() ? install_simulation() : "", *theirs = text_of(request, "simulate");
-    if (strcmp(ours, theirs) != 0)
+    if (!same_simulation(ours, theirs))
         return error_set(err, EINVAL, "the daemon in %s has %s%s; use the same, or another GPUDOZE_DIR", install_dir(),
                          *ours ? "GPUDOZE_SIMULATE=" : "real GPUs and no GPUDOZE_SIMULATE", ours);
     struct spec spec;
     struct process_info caller;
-    if (!spec_parse(text_of(request, "spec"), &spec) || workload_by_id(spec.id, client->peer.uid))
+    if (!spec_parse(text_of(request, "spec"), &spec))
         return error_set(err, EINVAL, "the daemon does not understand this gpudoze; restart the daemon");
     /* Older gVisor answers with our own credentials. */
     if (client->peer.pid == getpid())
         return error_set(err, ENOTSUP, "this sandbox does not say which process is calling; use a newer gVisor");
     if (!process_inspect(client->peer.pid, &caller))
         return error_set(err, ESRCH, "the daemon cannot see this process; they must share a PID namespace");
-    struct workload *namesake = workload_by_name(spec.name, client->peer.uid);
-    if (namesake)
-        workload_sweep(namesake);
-    if (namesake && !namesake->root.pid && !namesake->member_count)
-        snprintf(namesake->spec.name, SPEC_NAME_SIZE, "%.55s.ended", spec.name);
-    else if (namesake && json_is_true(json_object_get(request, "named")))
-        return error_set(err, EEXIST, "a workload named '%s' is already running; choose another --name", spec.name);
-
-    struct workload *workload = workload_create(&spec, client->peer.uid, caller.id, err);
-    if (!workload)
+    /* The request comes twice if the last daemon died before it could answer. */
+    struct workload *workload = workload_by_id(spec.id, client->peer.uid);
+    if (!workload &&
+        !(workload = start(&spec, json_is_true(json_object_get(request, "named")), client->peer.uid, caller.id, err)))
         return -1;
-    /* If this fails, its agents still bring it to the next daemon. */
-    record_write(workload, err);
-    log_line("%s: started as process %d", workload->spec.name, caller.id.pid);
     uint64_t largest = 0;
     for (size_t gpu = 0; gpu < node.cards.count; gpu++)
         largest = greater(largest, node.cards.items[gpu].total);
@@ -120,7 +144,8 @@ static struct workload *find(const struct client *client, const char *target, bo
     if (!*target || target[strspn(target, "0123456789")])
         return find_by_name(target, caller, err);
     struct process_info info;
-    if (strlen(target) > 9 || !process_inspect((pid_t)strtol(target, NULL, 10), &info)) {
+    if (strlen(target) > 9 || !process_inspect((pid_t)strtol(target, NULL, 10), &info) ||
+        !process_inspect(info.leader, &info)) {
         error_set(err, ESRCH, "there is no process %.20s: use the PID of a running process, or a workload's name",
                   target);
         return NULL;

@@ -177,7 +177,7 @@ static bool checkpoint(struct member *member)
 /* What the driver has copied for a member: all but the context, of which it does not say. */
 static void count_driver_copy(const struct member *member)
 {
-    for (size_t gpu = 0; member->driver == DRIVER_CHECKPOINTED && gpu < node.cards.count; gpu++) {
+    for (size_t gpu = 0; member->in_driver && gpu < node.cards.count; gpu++) {
         const struct device_report *device = member_device(member, gpu);
         member->workload->copied += device ? excess(device->charged, device->movable) : member->footprints[gpu].restore;
     }
@@ -225,7 +225,6 @@ static bool restore(struct member *member)
     if (!member->in_driver || member->driver != DRIVER_CHECKPOINTED)
         return true;
     prefetch(member, true);
-    count_driver_copy(member);
     return drive(member, DRIVER_CHECKPOINTED, JOB_RESTORE);
 }
 
@@ -235,6 +234,9 @@ static int check_restored(struct workload *workload, struct error *err)
         if (member_checkpointed(member))
             return error_set(err, member->driver == DRIVER_FAILED ? ENOTRECOVERABLE : EAGAIN,
                              "the driver has not restored process %d", member->process.pid);
+    MEMBERS_EACH (member, workload)
+        if (workload->transition->was_released)
+            count_driver_copy(member);
     return 0;
 }
 

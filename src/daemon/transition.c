@@ -70,11 +70,15 @@ bool transition_measuring(const struct workload *workload)
 static int movers_ready(const struct workload *workload, struct error *err)
 {
     const struct transition *transition = workload->transition;
-    bool driver = transition->action.target == STATE_RELEASED;
-    MEMBERS_EACH (member, workload)
-        driver |= member->in_driver && transition->action.kind == ACTION_RESUME;
+    bool resuming = transition->action.kind == ACTION_RESUME, driver = transition->action.target == STATE_RELEASED,
+         copies = resuming;
+    MEMBERS_EACH (member, workload) {
+        driver |= member->in_driver && resuming;
+        /* Evicting what is saved takes no mover, and may be how one gets room to start. */
+        copies |= (member->report.flags & (REPORT_SAVED | REPORT_BORROWING)) != REPORT_SAVED;
+    }
     int ready = driver ? mover_ready(CHECKPOINTER, err) : 1;
-    for (size_t gpu = 0; gpu < node.cards.count && ready == 1; gpu++)
+    for (size_t gpu = 0; copies && gpu < node.cards.count && ready == 1; gpu++)
         if (workload->policy.report.use[gpu].movable)
             ready = mover_ready(gpu, err);
     if (ready == 0 && clock_now() - transition->began > MOVER_PATIENCE)
@@ -82,8 +86,10 @@ static int movers_ready(const struct workload *workload, struct error *err)
     return ready;
 }
 
-static void thaw(struct workload *workload)
+/* Returns how soon to look again. */
+static int64_t thaw(struct workload *workload)
 {
+    int64_t interval = WATCH_INTERVAL;
     struct transition *transition = workload->transition;
     /* A save that nobody waits for is not worth disturbing it for. */
     bool optional =
@@ -91,9 +97,10 @@ static void thaw(struct workload *workload)
     MEMBERS_EACH (member, workload) {
         if (optional && process_stopped(member->process))
             fail(transition, OUTCOME_BUSY, "it is stopped");
-        else if (member->taking_part)
-            member_thaw(member);
+        else if (member->taking_part && member_thaw(member))
+            interval = 0;
     }
+    return interval;
 }
 
 static bool step_outstanding(struct workload *workload)
@@ -211,10 +218,8 @@ int64_t transition_advance(struct workload *workload)
         MEMBERS_EACH (member, workload)
             member->taking_part = transition->had_members = true;
     }
-    if (clock_now() >= transition->next_thaw) {
-        transition->next_thaw = clock_now() + WATCH_INTERVAL;
-        thaw(workload);
-    }
+    if (clock_now() >= transition->next_thaw)
+        transition->next_thaw = clock_now() + thaw(workload);
     while (!step_outstanding(workload)) {
         if (transition->step_began)
             transition->phases[transition->step[-1].phase] += clock_now() - transition->step_began;

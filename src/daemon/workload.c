@@ -164,12 +164,15 @@ struct member *member_by_process(const struct workload *workload, struct process
     return NULL;
 }
 
-void member_thaw(struct member *member)
+bool member_thaw(struct member *member)
 {
-    if (!process_stopped(member->process))
-        return;
-    member->thawed = true;
-    process_signal(member->process, SIGCONT);
+    struct process_info info;
+    if (process_inspect(member->process.pid, &info) && same_process(info.id, member->process) && info.stopped) {
+        if (member->thaws++ == 0)
+            member->was_foreground = info.foreground;
+        process_signal(member->process, SIGCONT);
+    }
+    return member->thaws > 1;
 }
 
 int workload_check_unfrozen(const struct workload *workload, struct error *err)
@@ -183,9 +186,11 @@ int workload_check_unfrozen(const struct workload *workload, struct error *err)
 
 void member_refreeze(struct member *member)
 {
-    if (member->thawed)
+    struct process_info info;
+    /* Unless its user has meanwhile brought it back with `fg`. */
+    if (member->thaws && process_inspect(member->process.pid, &info) && (member->was_foreground || !info.foreground))
         process_signal(member->process, SIGSTOP);
-    member->thawed = false;
+    member->thaws = 0;
 }
 
 const struct device_report *member_device(const struct member *member, size_t gpu)

@@ -13,6 +13,7 @@ struct footprint {
     uint64_t restore; /* while the driver has it: what a restore needs */
     bool guessed;     /* `restore` is only an upper bound, since NVML does not show the process */
     uint64_t in_ram, on_disk;
+    enum rank rank; /* as its mover has it */
 };
 
 struct member {
@@ -40,7 +41,8 @@ struct member {
 
     /* In a transition. */
     bool taking_part;
-    bool thawed;
+    unsigned thaws;
+    bool was_foreground;
     uint64_t awaited_command;
     unsigned awaited_jobs[MAX_CARDS + 1]; /* for each mover */
 
@@ -122,8 +124,9 @@ void member_destroy(struct member *member);
 struct member *member_by_number(uint64_t number);
 struct member *member_by_process(const struct workload *workload, struct process process);
 
-/* Neither an agent nor the driver can act in a stopped process. It is continued for as long as they need. */
-void member_thaw(struct member *member);
+/* Neither an agent nor the driver can act in a stopped process. It is continued for as long as they need.
+ * Returns whether it keeps stopping, as a background job does that reads its terminal. */
+bool member_thaw(struct member *member);
 void member_refreeze(struct member *member);
 
 /* A frozen container is its owner's to thaw. Until then the driver's calls would hang, so none may be made. */

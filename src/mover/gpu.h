@@ -38,6 +38,7 @@ struct lane {
     CUevent batch_done[2][2]; /* for each of the two batches, on each stream */
     struct stage stages[2];
     size_t stage_count, stage_chunks;
+    char *disk_buffers; /* pinned, from the first load that reads a spill file */
 };
 
 extern struct gpu {

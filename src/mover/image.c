@@ -108,6 +108,14 @@ void image_commit_spilled(struct image *image, struct entry *entry, uint64_t che
     image->on_disk += entry->size;
 }
 
+void image_drop(struct image *image, size_t slab_count)
+{
+    uint64_t end = slabs_end_of_first(&image->slabs, slab_count);
+    for (struct entry *entry = image->entries; entry < image->entries + image->entry_count; entry++)
+        if (entry_in_ram(entry) && entry->place < end)
+            image_strike(image, entry);
+}
+
 void image_keep(struct image *image, uint64_t first_chunk, uint64_t count)
 {
     for (uint64_t chunk = first_chunk; chunk - first_chunk < count; chunk++) {
@@ -198,9 +206,9 @@ int image_open(int fd, int spill, struct image **opened, struct error *err)
     if (seals < 0 || !(seals & F_SEAL_SHRINK) || fstat(fd, &file) < 0)
         return error_set(err, EINVAL, "its image is not sealed against shrinking");
     image->inode = file.st_ino;
-    off_t size = (off_t)(SLABS_START + MAX_SLABS * SLAB_SIZE);
+
     void *memory = MAP_FAILED;
-    if (file.st_size >= size || ftruncate(fd, size) == 0)
+    if (slabs_cover(&image->slabs, 0) == 0)
         memory = mmap(NULL, sizeof(struct manifest), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
     if (memory == MAP_FAILED)
         return error_errno(err, "cannot map its image");

@@ -79,6 +79,9 @@ void image_commit(struct image *image, struct entry *entry, const struct entry *
 /* Publishes that the entry's bytes are in the spill file, and frees those in RAM. */
 void image_commit_spilled(struct image *image, struct entry *entry, uint64_t checksum);
 
+/* Strikes out the entries in the first `slab_count` slabs that have any. */
+void image_drop(struct image *image, size_t slab_count);
+
 void image_keep(struct image *image, uint64_t first_chunk, uint64_t count);
 
 /* Clears every `seen` and `kept`; the sweep removes the entries that have neither. */

@@ -52,6 +52,7 @@ static int move(const struct task *task, uint64_t *copied, struct error *err)
         prepare(place, task->job.bytes);
         return 0;
     }
+    place->rank = RANK_NORMAL;
     if (task->job.kind == JOB_SAVE) {
         prefetch_drop(place->image);
         shelf_provide_disk(place);
@@ -72,6 +73,8 @@ static int run_on_gpu(const struct task *task, uint64_t *copied, struct error *e
         shelf_trim();
     else if (task->channel >= 0)
         return move(task, copied, err);
+    else if (task->job.kind == JOB_RANK)
+        place->rank = (enum rank)task->job.bytes;
     else if (task->job.kind == JOB_FORGET)
         shelf_forget(place);
     else if (place->image && task->job.bytes)
@@ -85,7 +88,7 @@ void task_queue(struct task *task)
 {
     shelf_set_allowance(task->job.allowance);
     if (task->job.kind < JOB_QUERY && task->job.kind != JOB_TRIM)
-        task->place = shelf_queue(task->job.member, &task->ticket);
+        task->place = shelf_queue(task->job.member, task->job.kind <= JOB_LOAD, &task->ticket);
 }
 
 void task_run(struct task *task)

@@ -161,9 +161,10 @@ int move_load(struct move *move, struct error *err)
     AUTO(lane_release) struct lane *lane = lane_take(LANE_LOAD);
     struct image *image = move->place->image;
     struct load load = {.image = image, .lane = lane, .copier = {.stream = lane->copy, .to_device = true}};
-    if (image->on_disk &&
-        CUDA_CALL(err, cuMemHostAlloc, (void **)&load.disk_buffers, CHUNK_SIZE * DISK_BATCH_CHUNKS * 2, 0) < 0)
+    if (image->on_disk && !lane->disk_buffers &&
+        CUDA_CALL(err, cuMemHostAlloc, (void **)&lane->disk_buffers, CHUNK_SIZE * DISK_BATCH_CHUNKS * 2, 0) < 0)
         return -1;
+    load.disk_buffers = image->on_disk ? lane->disk_buffers : NULL;
     feed_init(&load.feed, move->channel, lane, NULL);
     slabs_pin(&image->slabs);
     prefetch_begin(&load.prefetched, image);
@@ -172,7 +173,6 @@ int move_load(struct move *move, struct error *err)
     feed_close(&load.feed);
     move->copied = load.copier.copied;
     prefetch_end(&load.prefetched);
-    if (load.disk_buffers)
-        cuda.cuMemFreeHost(load.disk_buffers);
+
     return result;
 }

@@ -37,30 +37,35 @@ void shelf_set_allowance(uint64_t bytes)
 static void account(struct place *place, uint64_t booked)
 {
     uint64_t in_ram = place->image ? image_in_ram(place->image) : 0, on_disk = place->image ? place->image->on_disk : 0;
+    bool has_unused = false;
+    for (size_t i = 0; in_ram && i < place->image->slabs.count; i++)
+        has_unused |= place->image->slabs.items[i].memory && !place->image->slabs.items[i].used;
     bool changed = in_ram != place->in_ram || on_disk != place->on_disk;
     pthread_mutex_lock(&shelf.lock);
     shelf.in_ram += in_ram - place->in_ram - booked;
     place->in_ram = in_ram;
     place->on_disk = on_disk;
+    place->has_unused = has_unused;
     pthread_mutex_unlock(&shelf.lock);
     if (changed)
         shelf.announce(place);
 }
 
-struct place *shelf_queue(uint64_t member, uint64_t *ticket)
+struct place *shelf_queue(uint64_t member, bool is_use, uint64_t *ticket)
 {
     pthread_mutex_lock(&shelf.lock);
     struct place *place;
     TAILQ_FOREACH (place, &shelf.places, link)
         if (place->member == member)
             break;
-    if (place) {
-        TAILQ_REMOVE(&shelf.places, place, link);
-    } else {
+    if (!place) {
         place = must_calloc(1, sizeof *place);
         place->member = member;
+        TAILQ_INSERT_TAIL(&shelf.places, place, link);
+    } else if (is_use) {
+        TAILQ_REMOVE(&shelf.places, place, link);
+        TAILQ_INSERT_TAIL(&shelf.places, place, link);
     }
-    TAILQ_INSERT_TAIL(&shelf.places, place, link);
     *ticket = place->tickets++;
     pthread_mutex_unlock(&shelf.lock);
     return place;
@@ -119,35 +124,53 @@ void shelf_provide_disk(struct place *place)
         place->image->spill = spill_create(shelf.spill_dir, &(struct error){0});
 }
 
-/* The coldest place that has memory to give and no job, held. */
-static struct place *take_coldest(void)
+enum loss { LOSS_NONE, LOSS_HEAD_START, LOSS_SPEED, LOSS_SPEED_NOW, LOSS_FORBIDDEN };
+
+/* What giving up memory would cost the place. Needs the shelf's lock. */
+static enum loss loss_of(const struct place *place)
 {
-    pthread_mutex_lock(&shelf.lock);
-    struct place *place;
-    TAILQ_FOREACH (place, &shelf.places, link)
-        if (place->served == place->tickets && place->in_ram && place->image->spill >= 0 &&
-            slabs_can_shrink(&place->image->slabs))
-            break;
-    if (place)
-        place->tickets++;
-    pthread_mutex_unlock(&shelf.lock);
-    return place;
+    if (place->served != place->tickets || !place->in_ram || !slabs_can_shrink(&place->image->slabs))
+        return LOSS_FORBIDDEN;
+    if (place->has_unused || place->rank == RANK_SPARE)
+        return place->has_unused ? LOSS_NONE : LOSS_HEAD_START;
+    return place->image->spill < 0 ? LOSS_FORBIDDEN : place->rank == RANK_NEEDED ? LOSS_SPEED_NOW : LOSS_SPEED;
 }
 
-/* Returns 0 if there is no other image to spill. */
-static int displace_coldest(size_t slab_count, struct error *err)
+/* The coldest of those with least to lose, held. */
+static struct place *take_cheapest(void)
 {
-    AUTO(shelf_release) struct place *place = take_coldest();
+    pthread_mutex_lock(&shelf.lock);
+    struct place *place, *best = NULL;
+    enum loss least = LOSS_FORBIDDEN;
+    TAILQ_FOREACH (place, &shelf.places, link) {
+        enum loss loss = loss_of(place);
+        if (loss < least) {
+            least = loss;
+            best = place;
+        }
+    }
+    if (best)
+        best->tickets++;
+    pthread_mutex_unlock(&shelf.lock);
+    return best;
+}
+
+/* Returns 0 if no other image can give anything. */
+static int displace_one(size_t slab_count, struct error *err)
+{
+    AUTO(shelf_release) struct place *place = take_cheapest();
     if (!place)
         return 0;
-    prefetch_drop(place->image);
-    size_t before = place->image->slabs.present;
-    slabs_trim(&place->image->slabs);
-    if (place->image->slabs.present < before)
-        return 1;
-    int emptied = spill_out(place->image, slab_count, err);
-    slabs_trim(&place->image->slabs);
-    return emptied;
+    struct image *image = place->image;
+    int result = 1;
+    prefetch_drop(image);
+    /* Copying it from the card again will be far quicker than writing it to disk and reading it back. */
+    if (!place->has_unused && place->rank == RANK_SPARE)
+        image_drop(image, slab_count);
+    else if (!place->has_unused)
+        result = spill_out(image, slab_count, err);
+    slabs_trim(&image->slabs);
+    return result;
 }
 
 /* Needs the shelf's lock. */
@@ -180,7 +203,7 @@ static void explain_shortage(const struct image *image, struct error *err)
 size_t shelf_grow(struct place *place, size_t count, bool displace, struct error *err)
 {
     *err = (struct error){0};
-    while (displace && !shelf_has_room(count * SLAB_SIZE) && displace_coldest(count, err) > 0)
+    while (displace && !shelf_has_room(count * SLAB_SIZE) && displace_one(count, err) > 0)
         continue;
     pthread_mutex_lock(&shelf.lock);
     count = lesser(count, room() / SLAB_SIZE);
@@ -202,5 +225,5 @@ void shelf_trim(void)
         pthread_mutex_lock(&shelf.lock);
         over = excess(shelf.in_ram, shelf.allowance);
         pthread_mutex_unlock(&shelf.lock);
-    } while (over && displace_coldest(lesser(round_up(over, SLAB_SIZE) / SLAB_SIZE, 8), &(struct error){0}) > 0);
+    } while (over && displace_one(lesser(round_up(over, SLAB_SIZE) / SLAB_SIZE, 8), &(struct error){0}) > 0);
 }

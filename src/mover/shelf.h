@@ -1,10 +1,11 @@
 /*
- * The images that this mover has open, and the host memory that they share. When it runs short, the image that has gone
- * unused for longest goes to disk.
+ * The images that this mover has open, and the host memory that they share. When it runs short, slabs that
+ * hold nothing go first, then the images of running processes, and then the longest unused image goes to disk.
  */
 #pragma once
 
 #include "mover/image.h"
+#include "wire/mover.h"
 
 #include <pthread.h>
 #include <sys/queue.h>
@@ -15,6 +16,8 @@ struct place {
     struct image *image;              /* NULL until an agent has sent it */
     _Atomic uint64_t tickets, served; /* the holder's ticket is `served` */
     uint64_t in_ram, on_disk;         /* as last announced */
+    bool has_unused;                  /* slabs, when last accounted for */
+    enum rank rank;
     bool forgotten;
     TAILQ_ENTRY(place) link;
 };
@@ -29,7 +32,8 @@ static inline bool place_wanted(const struct place *place)
 void shelf_init(const char *spill_dir, void (*announce)(const struct place *));
 void shelf_set_allowance(uint64_t bytes);
 
-struct place *shelf_queue(uint64_t member, uint64_t *ticket);
+/* `is_use` makes it the warmest. */
+struct place *shelf_queue(uint64_t member, bool is_use, uint64_t *ticket);
 void shelf_await(const struct place *place, uint64_t ticket);
 void shelf_release(struct place **place);
 

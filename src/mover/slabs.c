@@ -1,11 +1,13 @@
 #include "mover/slabs.h"
 
+#include "base/log.h"
 #include "base/parallel.h"
 #include "nvidia/load.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 
 #define UNITS (SLAB_SIZE / SLAB_UNIT)
 
@@ -42,9 +44,27 @@ static struct slab *slab_at(struct slabs *slabs, size_t index)
     return &slabs->items[index];
 }
 
+int slabs_cover(const struct slabs *slabs, size_t count)
+{
+    struct stat file;
+    return fstat(slabs->fd, &file) == 0 && file.st_size >= slab_position(count)
+               ? 0
+               : ftruncate(slabs->fd, slab_position(count));
+}
+
+uint64_t slabs_end_of_first(const struct slabs *slabs, size_t count)
+{
+    size_t end = 0;
+    for (; end < slabs->count && count; end++)
+        count -= slabs->items[end].used > 0;
+    return end * SLAB_SIZE;
+}
+
 static int slab_map(struct slabs *slabs, size_t index, struct error *err)
 {
-    void *memory = mmap(NULL, SLAB_SIZE, PROT_READ | PROT_WRITE, MAP_SHARED, slabs->fd, slab_position(index));
+    void *memory = slabs_cover(slabs, index + 1) < 0
+                       ? MAP_FAILED
+                       : mmap(NULL, SLAB_SIZE, PROT_READ | PROT_WRITE, MAP_SHARED, slabs->fd, slab_position(index));
     if (memory == MAP_FAILED)
         return error_errno(err, "cannot map an image");
     madvise(memory, SLAB_SIZE, MADV_HUGEPAGE);
@@ -85,20 +105,35 @@ static void slab_pin(size_t index, void *data)
     if (madvise(slab->memory, SLAB_SIZE, MADV_POPULATE_WRITE) < 0)
         for (size_t page = 0; page < SLAB_SIZE; page += 4 * KIB)
             (void)*(volatile char *)(slab->memory + page);
-    slab->pinned = cuda.cuCtxSetCurrent(pinning->context) == CUDA_SUCCESS &&
-                   cuda.cuMemHostRegister_v2(slab->memory, SLAB_SIZE, 0) == CUDA_SUCCESS;
+    static atomic_flag told = ATOMIC_FLAG_INIT;
+    struct error err;
+    slab->tried = true;
+    slab->pinned = CUDA_CALL(&err, cuCtxSetCurrent, pinning->context) == 0 &&
+                   CUDA_CALL(&err, cuMemHostRegister_v2, slab->memory, SLAB_SIZE, 0) == 0;
+    if (!slab->pinned && !atomic_flag_test_and_set(&told))
+        log_line("mover: copies will be slow while host memory cannot be pinned: %s", err.text);
+}
+
+static void pin_all(struct slabs *slabs, bool tried, size_t most)
+{
+    struct pinning pinning = {.slabs = (struct slab **)must_calloc(slabs->count, sizeof(struct slab *))};
+    size_t count = 0;
+    for (struct slab *slab = slabs->items; slab < slabs->items + slabs->count && count < most; slab++)
+        if (slab->memory && !slab->pinned && slab->tried == tried)
+            pinning.slabs[count++] = slab;
+    cuda.cuCtxGetCurrent(&pinning.context);
+    parallel_for(count, slab_pin, &pinning);
+    /* The cause has passed. */
+    bool recovered = count == most && pinning.slabs[0]->pinned;
+    free((void *)pinning.slabs);
+    if (recovered)
+        pin_all(slabs, true, SIZE_MAX);
 }
 
 void slabs_pin(struct slabs *slabs)
 {
-    struct pinning pinning = {.slabs = (struct slab **)must_calloc(slabs->count, sizeof(struct slab *))};
-    size_t count = 0;
-    for (struct slab *slab = slabs->items; slab < slabs->items + slabs->count; slab++)
-        if (slab->memory && !slab->tried && (slab->tried = true))
-            pinning.slabs[count++] = slab;
-    cuda.cuCtxGetCurrent(&pinning.context);
-    parallel_for(count, slab_pin, &pinning);
-    free((void *)pinning.slabs);
+    pin_all(slabs, true, 1);
+    pin_all(slabs, false, SIZE_MAX);
 }
 
 int slabs_grow(struct slabs *slabs, size_t count, struct error *err)

@@ -41,6 +41,12 @@ static inline char *slabs_address(const struct slabs *slabs, uint64_t offset)
 /* The length of the slab up to its last used byte. */
 uint64_t slab_extent(const struct slab *slab);
 
+/* The offset at which the first `count` slabs that hold anything have ended. */
+uint64_t slabs_end_of_first(const struct slabs *slabs, size_t count);
+
+/* Makes the file long enough for that many slabs. Returns 0, or -1 with errno set. */
+int slabs_cover(const struct slabs *slabs, size_t count);
+
 /* Adds slabs, and pins them. */
 int slabs_grow(struct slabs *slabs, size_t count, struct error *err);
 

@@ -82,13 +82,12 @@ static bool disk_has_room(int fd, uint64_t bytes)
 
 int spill_out(struct image *image, size_t slab_count, struct error *err)
 {
-    size_t end = 0, emptied = 0, count = 0;
-    for (; end < image->slabs.count && emptied < slab_count; end++)
-        emptied += image->slabs.items[end].used > 0;
+    uint64_t end = slabs_end_of_first(&image->slabs, slab_count);
+    size_t count = 0;
     AUTO(memory_free) struct move *items = must_calloc(image->entry_count, sizeof *items);
     uint64_t bytes = 0;
     for (struct entry *entry = image->entries; entry < image->entries + image->entry_count; entry++) {
-        if (entry_in_ram(entry) && entry->place / SLAB_SIZE < end) {
+        if (entry_in_ram(entry) && entry->place < end) {
             items[count++] = (struct move){.entry = entry, .memory = slabs_address(&image->slabs, entry->place)};
             bytes += entry->size;
         }
@@ -105,7 +104,7 @@ int spill_out(struct image *image, size_t slab_count, struct error *err)
             image_commit_spilled(image, move->entry, move->checksum);
     }
     errno = code;
-    return code ? error_errno(err, "cannot spill to disk") : (int)emptied;
+    return code ? error_errno(err, "cannot spill to disk") : count > 0;
 }
 
 int spill_in(const struct image *image, const struct entry *const *entries, size_t count, char *buffer,

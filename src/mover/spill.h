@@ -12,7 +12,7 @@ int spill_create(const char *dir, struct error *err);
 /* Whether `fd`, which a workload has sent, is a file that spill_create() could have made. */
 bool spill_is_ours(int fd);
 
-/* Moves the contents of up to `slab_count` slabs to disk. Returns how many it emptied. A failure loses nothing. */
+/* Moves the contents of up to `slab_count` slabs to disk. Returns 0 if all were empty. A failure loses nothing. */
 int spill_out(struct image *image, size_t slab_count, struct error *err);
 
 /* Reads the entries into consecutive chunk-sized places of `buffer`, and checks them. Skips those that are NULL. */

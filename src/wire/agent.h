@@ -48,13 +48,15 @@ enum outcome {
 };
 
 enum report_flag {
-    REPORT_SAVED = 1 << 0,      /* the images are up to date */
-    REPORT_CLOSED = 1 << 1,     /* calls wait until COMMAND_OPEN */
-    REPORT_EVICTED = 1 << 2,    /* COMMAND_EVICT has come since the last COMMAND_OPEN */
-    REPORT_IN_DRIVER = 1 << 3,  /* the driver may hold the process locked or checkpointed */
-    REPORT_WANTS_WAKE = 1 << 4, /* a call is waiting */
-    REPORT_CAPTURING = 1 << 5,  /* a stream capture is open */
-    REPORT_BORROWING = 1 << 6,  /* it has memory of the workload's other processes mapped */
+    REPORT_SAVED = 1 << 0,            /* the images are up to date */
+    REPORT_CLOSED = 1 << 1,           /* calls wait until COMMAND_OPEN */
+    REPORT_EVICTED = 1 << 2,          /* COMMAND_EVICT has come since the last COMMAND_OPEN */
+    REPORT_IN_DRIVER = 1 << 3,        /* the driver may hold the process locked or checkpointed */
+    REPORT_WANTS_WAKE = 1 << 4,       /* a call is waiting */
+    REPORT_CAPTURING = 1 << 5,        /* a stream capture is open */
+    REPORT_OPEN = 1 << 7,             /* calls pass, and no save so far will be relied on */
+    REPORT_WANTS_COMPACTION = 1 << 8, /* a call is waiting for a park and resume to close the holes in its memory */
+    REPORT_BORROWING = 1 << 6,        /* it has memory of the workload's other processes mapped */
 };
 
 struct device_report {

@@ -12,11 +12,19 @@
 /* What the driver says of a process. */
 enum driver_state { DRIVER_UNKNOWN, DRIVER_NO_CUDA, DRIVER_RUNNING, DRIVER_LOCKED, DRIVER_CHECKPOINTED, DRIVER_FAILED };
 
+/* The order in which images give up host memory. */
+enum rank {
+    RANK_NORMAL,
+    RANK_SPARE,  /* its process has all of its memory and an open gate, so the image is only a head start on a save */
+    RANK_NEEDED, /* its process is waiting to come back */
+};
+
 enum job_kind {
     JOB_SAVE, /* these three come with a channel to the agent */
     JOB_LOAD,
     JOB_PREPARE,  /* pin the image, and room for `bytes` in it, before anyone waits for that */
     JOB_PREFETCH, /* copy up to `bytes` of the image to the card for the load that follows; with 0, undo that */
+    JOB_RANK,     /* `bytes` is an enum rank; a save or a load sets it back to RANK_NORMAL */
     JOB_TRIM,     /* spill until the images fit the allowance */
     JOB_FORGET,   /* the image's process is gone */
     JOB_QUERY,

@@ -39,3 +39,9 @@ static inline uint64_t context_estimate(uint64_t card)
 {
     return round_up(lesser(card / 50, GIB), 2 * MIB);
 }
+
+/* What to keep free for a mover that has yet to start. */
+static inline uint64_t mover_estimate(uint64_t card)
+{
+    return context_estimate(card) + greater(card / 128, 6 * MIB);
+}
