@@ -120,6 +120,12 @@
     7000, MOVES(size), copy_sync(DEVICE_TO_HOST, (uintptr_t)to, from, size, CU_STREAM_PER_THREAD)
 #define CALL_cuMemcpyDtoD_v2 3020, MOVES(size), copy_sync(DEVICE_TO_DEVICE, to, from, size, CU_STREAM_LEGACY)
 #define CALL_cuMemcpyDtoD_v2_ptds 7000, MOVES(size), copy_sync(DEVICE_TO_DEVICE, to, from, size, CU_STREAM_PER_THREAD)
+#define PEERS(copy) (to_context && from_context ? (copy) : CUDA_ERROR_INVALID_CONTEXT)
+#define CALL_cuMemcpyPeer 4000, MOVES(size), PEERS(copy_sync(PEER_TO_PEER, to, from, size, CU_STREAM_LEGACY))
+#define CALL_cuMemcpyPeer_ptds 7000, MOVES(size), PEERS(copy_sync(PEER_TO_PEER, to, from, size, CU_STREAM_PER_THREAD))
+#define CALL_cuMemcpyPeerAsync 4000, MOVES(size), PEERS(copy_async(PEER_TO_PEER, to, from, size, stream))
+#define CALL_cuMemcpyPeerAsync_ptsz \
+    7000, MOVES(size), PEERS(copy_async(PEER_TO_PEER, to, from, size, or_per_thread(stream)))
 #define CALL_cuMemcpyAsync 4000, MOVES(size), copy_async(ANY_TO_ANY, to, from, size, stream)
 #define CALL_cuMemcpyAsync_ptsz 7000, MOVES(size), copy_async(ANY_TO_ANY, to, from, size, or_per_thread(stream))
 #define CALL_cuMemcpyHtoDAsync_v2 3020, MOVES(size), copy_async(HOST_TO_DEVICE, to, (uintptr_t)from, size, stream)

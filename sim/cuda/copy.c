@@ -30,6 +30,12 @@ static bool mappings_allow(uintptr_t start, size_t size, CUmemAccess_flags neede
     return true;
 }
 
+static bool reachable(uintptr_t address, CUdevice device)
+{
+    const struct region *region = ranges_find(&regions, address);
+    return !region || region->kind != REGION_MAPPING || region->access[device];
+}
+
 static CUresult examine(uintptr_t address, size_t size, enum claim claim, CUmemAccess_flags needed, struct end *end)
 {
     const struct region *region = ranges_find(&regions, address);
@@ -83,16 +89,21 @@ static CUresult copy(enum route route, uintptr_t to, uintptr_t from, size_t size
     static const struct {
         enum claim from, to;
     } claims[] = {
-        [ANY_TO_ANY] = {CLAIMED_NOTHING, CLAIMED_NOTHING},
-        [HOST_TO_DEVICE] = {CLAIMED_HOST, CLAIMED_DEVICE},
-        [DEVICE_TO_HOST] = {CLAIMED_DEVICE, CLAIMED_HOST},
-        [DEVICE_TO_DEVICE] = {CLAIMED_DEVICE, CLAIMED_DEVICE},
+        [ANY_TO_ANY] = {CLAIMED_NOTHING, CLAIMED_NOTHING}, [HOST_TO_DEVICE] = {CLAIMED_HOST, CLAIMED_DEVICE},
+        [DEVICE_TO_HOST] = {CLAIMED_DEVICE, CLAIMED_HOST}, [DEVICE_TO_DEVICE] = {CLAIMED_DEVICE, CLAIMED_DEVICE},
+        [PEER_TO_PEER] = {CLAIMED_DEVICE, CLAIMED_DEVICE},
     };
     struct end source, target;
     CUresult result = examine(from, size, claims[route].from, CU_MEM_ACCESS_FLAGS_PROT_READ, &source)
                           ?: examine(to, size, claims[route].to, CU_MEM_ACCESS_FLAGS_PROT_READWRITE, &target);
     if (result)
         return result;
+
+    /* Only the peer calls stage virtual memory through the host when one device cannot reach both ends. */
+    if (route != PEER_TO_PEER && source.device != ON_HOST && target.device != ON_HOST &&
+        source.device != target.device && !(reachable(from, target.device) && reachable(to, target.device)) &&
+        !(reachable(to, source.device) && reachable(from, source.device)))
+        return CUDA_ERROR_INVALID_VALUE;
 
     bool pageable = source.pageable || target.pageable;
     struct op op = {

@@ -6,7 +6,7 @@
 #include "driver.h"
 
 /* Where the name of the call says that each end lies. */
-enum route { ANY_TO_ANY, HOST_TO_DEVICE, DEVICE_TO_HOST, DEVICE_TO_DEVICE };
+enum route { ANY_TO_ANY, HOST_TO_DEVICE, DEVICE_TO_HOST, DEVICE_TO_DEVICE, PEER_TO_PEER };
 
 /* The synchronous calls. As in CUDA, they return early if both ends are on a device. */
 CUresult copy_sync(enum route route, uintptr_t to, uintptr_t from, size_t size, CUstream handle);

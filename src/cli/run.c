@@ -80,6 +80,6 @@ const struct subcommand run_command = {
     .summary = "Runs a program that gives up the GPU while it is idle, and takes turns on it when it is not",
     .flags = {{"name", "NAME", "what to call it (default: the command's name)"},
               {"idle", "TIME", "how long it must be idle before its memory is saved (default: 10s)"},
-              {"memory", "SIZE", "the size of each GPU as it sees it (default: the card less 1/16)"}},
+              {"memory", "SIZE", "the size of each GPU as it sees it (default: the card, less some headroom)"}},
     .run = run,
 };

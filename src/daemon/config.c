@@ -56,6 +56,8 @@ static int read_folder(struct value value, void *field, struct error *err)
 /* One item of a list, or several with commas or spaces between them. */
 static int read_gpus(struct value value, void *field, struct error *err)
 {
+    if (!value.cards)
+        return 0;
     bool *chosen = field;
     AUTO(memory_free) char *words = strdup(value.text);
     char *rest = NULL;

@@ -18,5 +18,5 @@ struct config {
     bool dedicated[MAX_CARDS];
 };
 
-/* `path` may be NULL. `config` is untouched on failure. */
+/* `path` may be NULL, and so may `cards`, to leave GPUs out. `config` is untouched on failure. */
 int config_read(const char *path, const struct cards *cards, struct config *config, struct error *err);

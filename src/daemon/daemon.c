@@ -1,6 +1,7 @@
 #include "daemon/daemon.h"
 
 #include "base/cgroup.h"
+#include "base/file.h"
 #include "base/install.h"
 #include "base/units.h"
 #include "daemon/agents.h"
@@ -10,6 +11,7 @@
 #include "daemon/record.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <signal.h>
 #include <sys/file.h>
 #include <sys/resource.h>
@@ -21,8 +23,9 @@
 #define HOUSEKEEPING_INTERVAL_MS 1000
 #define UNNEEDED_AFTER MINUTE
 
-/* A link in the folder, so that a daemon which a command starts keeps the settings of the one before it. */
-#define CONFIG_LINK "config.yaml"
+/* Holds the path of the configuration, so that a daemon which a command starts keeps the settings of the one before it.
+ */
+#define CONFIG_NOTE "last-config-path"
 
 static char config_path[PATH_MAX];
 static int64_t started, needed_at;
@@ -130,16 +133,25 @@ static void shed_inheritance(void)
     }
 }
 
-static void choose_config(const struct daemon_options *options, int dir)
+static void choose_config(const struct daemon_options *options)
 {
     char here[PATH_MAX / 2];
     if (options->config && options->config[0] != '/' && getcwd(here, sizeof here))
         snprintf(config_path, sizeof config_path, "%s/%.2000s", here, options->config);
     else if (options->config)
         snprintf(config_path, sizeof config_path, "%s", options->config);
-    else if (options->automatic &&
-             (readlinkat(dir, CONFIG_LINK, config_path, sizeof config_path - 1) < 0 || access(config_path, F_OK) < 0))
+    else if (options->automatic && (!file_read(config_path, sizeof config_path, "%s/" CONFIG_NOTE, install_dir()) ||
+                                    access(config_path, F_OK) < 0))
         *config_path = '\0';
+}
+
+/* A full disk must not keep a daemon from starting. */
+static void note_config(void)
+{
+    AUTO(fd_close)
+    int note = openat(node.dir, CONFIG_NOTE, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC | O_NOFOLLOW, 0600);
+    if (note < 0 || dprintf(note, "%s", config_path) < 0)
+        log_line("cannot write %s/" CONFIG_NOTE ": %s", install_dir(), strerror(errno));
 }
 
 int daemon_open(const struct daemon_options *options, struct error *err)
@@ -151,17 +163,18 @@ int daemon_open(const struct daemon_options *options, struct error *err)
     AUTO(fd_close) int dir = install_dir_open(err);
     if (dir < 0)
         return -1;
-    choose_config(options, dir);
-    if ((!node.cards.count && cards_find(&node.cards, err) < 0) || configure(err) < 0)
+    choose_config(options);
+    if (config_read(*config_path ? config_path : NULL, NULL, &node.config, err) < 0)
         return -1;
     /* Locking the folder itself also keeps systemd's cleaner out of it. */
     if (flock(dir, LOCK_EX | LOCK_NB) < 0)
         return error_set(err, EBUSY, "a daemon is already running in %s", install_dir());
     node.dir = fd_steal(&dir);
+    /* The group gets the folder first, since the simulator keeps its cards there. */
+    if (node_set_access(err) < 0 || cards_find(&node.cards, err) < 0 || configure(err) < 0)
+        return -1;
     node.loop = uv_default_loop();
-    unlinkat(node.dir, CONFIG_LINK, 0);
-    if (*config_path && symlinkat(config_path, node.dir, CONFIG_LINK) < 0)
-        return error_errno(err, "cannot write to %s", install_dir());
+    note_config();
     signal(SIGPIPE, SIG_IGN);
 
     static uv_signal_t handlers[4];

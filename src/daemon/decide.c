@@ -62,9 +62,14 @@ static void carry_out(const struct action *action)
         transition_begin(workload, action);
         return;
     }
+    /* The policy sees only the sum of the asks. Refusing the largest may be enough for the others. */
+    const struct member *largest = NULL;
+    MEMBERS_EACH (member, workload)
+        if (member_asking(member) && (!largest || member->report.ask.bytes > largest->report.ask.bytes))
+            largest = member;
     MEMBERS_EACH (member, workload)
         if (member_asking(member) && !member->ask_lapsed)
-            agent_answer(member, action->last ? NOTICE_LAST_GRANT : NOTICE_GRANT);
+            agent_answer(member, action->last && member == largest ? NOTICE_LAST_GRANT : NOTICE_GRANT);
 }
 
 /* While a waiter sits out someone's turn, there is time to pin the host memory that the eviction will need. */

@@ -213,7 +213,7 @@ static int record_restore(struct workload *workload, struct error *err)
 {
     bool any = false;
     MEMBERS_EACH (member, workload)
-        any |= member->restoring = member->in_driver && member->driver == DRIVER_CHECKPOINTED;
+        any |= member->restoring = member->taking_part && member->in_driver && member->driver == DRIVER_CHECKPOINTED;
     /* If this fails, a later daemon merely does not hold others back. A full disk must not keep a workload asleep. */
     if (any)
         record_write(workload, err);
@@ -280,21 +280,31 @@ static bool load(struct member *member)
     return !devices || order(member, command, devices, (struct job){.kind = JOB_LOAD});
 }
 
+/* A workload that was running, and has lost nothing yet, runs on at once. Any other stays shut until a resume. */
+static bool may_reopen(const struct member *member)
+{
+    MEMBERS_EACH (other, member->workload)
+        for (size_t i = 0; i < MAX_DEVICES; i++)
+            if (other->in_driver || other->report.devices[i].missing)
+                return false;
+    return !transition_of(member)->was_closed && has(member, REPORT_CLOSED);
+}
+
+/* Before any gate opens, since a lender that runs might free what it has lent. */
+static bool borrow_again(struct member *member)
+{
+    bool stays_shut = transition_of(member)->undoing && !may_reopen(member);
+    return !has(member, REPORT_RETURNED) || stays_shut || tell(member, COMMAND_BORROW);
+}
+
 static bool open_gate(struct member *member)
 {
     return !member->link || tell(member, COMMAND_OPEN);
 }
 
-/* A workload that was running, and has lost nothing yet, runs on at once. Any other stays shut until a resume. */
 static bool reopen(struct member *member)
 {
-    if (transition_of(member)->was_closed || !has(member, REPORT_CLOSED))
-        return true;
-    MEMBERS_EACH (other, member->workload)
-        for (size_t i = 0; i < MAX_DEVICES; i++)
-            if (other->in_driver || other->report.devices[i].missing)
-                return true;
-    return open_gate(member);
+    return !may_reopen(member) || open_gate(member);
 }
 
 const struct step suspend_steps[] = {
@@ -323,14 +333,13 @@ const struct step resume_steps[] = {
     {PHASE_DRIVER, .each = take_from_driver},
     {PHASE_DRIVER, .whole = record_return},
     {PHASE_LOAD, .each = load},
+    {PHASE_OPEN, .each = borrow_again},
     {PHASE_OPEN, .each = open_gate},
     {0},
 };
 
 const struct step undo_steps[] = {
-    {PHASE_DRIVER, .each = unlock},
-    {PHASE_DRIVER, .each = take_from_driver},
-    {PHASE_DRIVER, .whole = record_return},
-    {PHASE_OPEN, .each = reopen},
-    {0},
+    {PHASE_DRIVER, .each = unlock},         {PHASE_DRIVER, .each = take_from_driver},
+    {PHASE_DRIVER, .whole = record_return}, {PHASE_OPEN, .each = borrow_again},
+    {PHASE_OPEN, .each = reopen},           {0},
 };

@@ -92,7 +92,7 @@ static struct policy_report report_for(const struct workload *workload)
 {
     struct policy_report report = {.can_park = !(workload->limits & LIMITS_PARK),
                                    .can_release = !(workload->limits & LIMITS_RELEASE),
-                                   .unsettled = transition_measuring(workload)};
+                                   .holds_card = transition_measuring(workload)};
     enum state shallowest = STATE_RELEASED, deepest = STATE_RUNNING;
     bool any = false;
     MEMBERS_EACH (member, workload) {
@@ -101,6 +101,8 @@ static struct policy_report report_for(const struct workload *workload)
             add_use(&report.use[gpu], member, gpu);
         report.closed |= (flags & REPORT_CLOSED) || member->in_driver;
         report.wants_wake |= (flags & REPORT_WANTS_WAKE) || !member->preloaded;
+        report.wants_compaction |= flags & REPORT_WANTS_COMPACTION;
+        report.holds_card |= member->restoring;
         report.capturing |= flags & REPORT_CAPTURING;
         report.unsettled |= (member->preloaded && !member->link) ||
                             (member->driver == DRIVER_UNKNOWN && (member->in_driver || !member->preloaded));

@@ -193,6 +193,7 @@ static void finish(struct workload *workload)
     MEMBERS_EACH (member, workload) {
         member_refreeze(member);
         member->taking_part = false;
+        member->restoring &= member->driver == DRIVER_UNKNOWN;
     }
     if (transition->had_members && !workload->member_count)
         fail(transition, OUTCOME_LOST, "it has ended");

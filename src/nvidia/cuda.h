@@ -446,6 +446,13 @@ typedef struct {
     X(cuMemcpyDtoH_v2_ptds, (void *to, CUdeviceptr from, size_t size)) \
     X(cuMemcpyDtoD_v2, (CUdeviceptr to, CUdeviceptr from, size_t size)) \
     X(cuMemcpyDtoD_v2_ptds, (CUdeviceptr to, CUdeviceptr from, size_t size)) \
+    X(cuMemcpyPeer, (CUdeviceptr to, CUcontext to_context, CUdeviceptr from, CUcontext from_context, size_t size)) \
+    X(cuMemcpyPeer_ptds, \
+      (CUdeviceptr to, CUcontext to_context, CUdeviceptr from, CUcontext from_context, size_t size)) \
+    X(cuMemcpyPeerAsync, \
+      (CUdeviceptr to, CUcontext to_context, CUdeviceptr from, CUcontext from_context, size_t size, CUstream stream)) \
+    X(cuMemcpyPeerAsync_ptsz, \
+      (CUdeviceptr to, CUcontext to_context, CUdeviceptr from, CUcontext from_context, size_t size, CUstream stream)) \
     X(cuMemcpyAsync, (CUdeviceptr to, CUdeviceptr from, size_t size, CUstream stream)) \
     X(cuMemcpyAsync_ptsz, (CUdeviceptr to, CUdeviceptr from, size_t size, CUstream stream)) \
     X(cuMemcpyHtoDAsync_v2, (CUdeviceptr to, const void *from, size_t size, CUstream stream)) \

@@ -49,14 +49,14 @@ bool round_quiet(struct round *round, const struct policy_workload *workload, in
     return round_due(round, (since > workload->busy_at ? since : workload->busy_at) + span);
 }
 
-static void suspend_whole(struct round *round, struct policy_workload *workload, enum state target, bool by_hold)
+static void suspend_whole(struct round *round, struct policy_workload *workload, enum state target, bool force)
 {
     for (size_t gpu = 0; target >= STATE_PARKED && gpu < round->policy->gpu_count; gpu++)
         workload->evicting[gpu] = workload->report.use[gpu].resident;
     round_act(
         round,
         (struct action){
-            .kind = ACTION_SUSPEND, .workload = workload, .target = target, .force = by_hold, .by_hold = by_hold});
+            .kind = ACTION_SUSPEND, .workload = workload, .target = target, .force = force, .by_hold = workload->held});
 }
 
 static bool free_to_act(struct round *round, const struct policy_workload *workload)
@@ -65,10 +65,13 @@ static bool free_to_act(struct round *round, const struct policy_workload *workl
            round_due(round, workload->suspends.retry_at);
 }
 
-static void decide_hold(struct round *round, struct policy_workload *workload)
+static void decide_request(struct round *round, struct policy_workload *workload)
 {
     if (workload->held && !policy_reached(round->policy, workload, workload->held_at) && free_to_act(round, workload))
         suspend_whole(round, workload, workload->held_at, true);
+    else if (!workload->held && workload->report.wants_compaction && workload->report.can_park &&
+             free_to_act(round, workload))
+        suspend_whole(round, workload, STATE_PARKED, true);
 }
 
 static void decide_idleness(struct round *round, struct policy_workload *workload)
@@ -92,7 +95,7 @@ static void decide(struct policy *policy, const struct event *event, struct acti
 
     struct policy_workload *workload;
     TAILQ_FOREACH (workload, &policy->workloads, link)
-        decide_hold(&round, workload);
+        decide_request(&round, workload);
     queue_serve(&round);
     TAILQ_FOREACH (workload, &policy->workloads, link)
         decide_idleness(&round, workload);

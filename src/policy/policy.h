@@ -54,7 +54,9 @@ struct policy_report {
     bool closed;     /* its calls wait for ACTION_RESUME */
     bool wants_wake; /* and one is waiting */
     bool capturing;
-    bool unsettled; /* the driver has yet to say what state it is in, so a restore may be under way */
+    bool wants_compaction; /* it is about to do something during which its holes could not be closed */
+    bool unsettled;        /* its state is not known yet, so nothing can be done to it */
+    bool holds_card;       /* nobody may allocate on its GPUs, as when a restore may be under way */
     bool can_park;
     bool can_release;
     unsigned failures;   /* how often the driver refused what was granted */

@@ -96,7 +96,7 @@ static struct card card_survey(const struct round *round, size_t gpu)
         card_promise(&card, workload_committed(workload, gpu));
         if (workload->report.use[gpu].present)
             card.restoring |=
-                workload->report.unsettled || (workload->doing == ACTION_RESUME && workload->report.use[gpu].restore);
+                workload->report.holds_card || (workload->doing == ACTION_RESUME && workload->report.use[gpu].restore);
     }
     return card;
 }

@@ -2,9 +2,11 @@
 
 #include "preload/borrow.h"
 #include "preload/gate.h"
+#include "preload/lend.h"
 #include "preload/link.h"
 #include "preload/pause.h"
 #include "preload/polls.h"
+#include "preload/pool.h"
 #include "preload/room.h"
 #include "preload/transfer.h"
 
@@ -54,6 +56,8 @@ static void watch_activity(void)
         /* A poll that lasts is a wait for the GPU's work. */
         bool active = survey.work != work || survey.working || survey.poll_stuck;
         self.quiet_since = active ? NEVER : self.quiet_since == NEVER ? surveyed : self.quiet_since;
+        if (!active)
+            pool_settle();
     } else if (self.in_driver && survey.poll_stuck) {
         /* The driver is holding a call that we took for harmless. */
         self.wants_wake = true;
@@ -76,7 +80,7 @@ static enum outcome hand_to_driver(void)
 
 static enum outcome reopen(void)
 {
-    if (!whole() || !borrow_again())
+    if (!whole() || self.loans_returned)
         return OUTCOME_BUSY;
     if (gate_state != GATE_OPEN)
         gate_open();
@@ -108,6 +112,8 @@ static enum outcome carry_out(struct order *order)
         return OUTCOME_DONE;
     case COMMAND_LOAD:
         return transfer_load(order);
+    case COMMAND_BORROW:
+        return borrow_again() ? OUTCOME_DONE : OUTCOME_BUSY;
     case COMMAND_OPEN:
         return reopen();
     default:
@@ -150,7 +156,7 @@ static void obey(struct command *command)
 static void lose_daemon(void)
 {
     link_close();
-    if (gate_state == GATE_CLOSED && whole() && !self.loans_returned) {
+    if (gate_state == GATE_CLOSED && whole() && !self.loans_returned && !lend_awaited()) {
         gate_state = GATE_ARMED;
         self.evicted = false;
     }

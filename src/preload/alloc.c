@@ -5,7 +5,7 @@
 #include "preload/heap.h"
 #include "preload/hooks.h"
 #include "preload/link.h"
-#include "preload/pool.h"
+
 #include "preload/room.h"
 
 /* Up to this size the driver packs allocations together. Above it, it rounds them up to chunks, as the heap does. */
@@ -16,7 +16,7 @@
 struct counted {
     struct range key;
     struct device *device;
-    CUcontext context; /* NULL if it outlives its context */
+    CUcontext context; /* NULL for a pool's, which outlives its context */
     uint64_t charge;
     bool managed;
 };
@@ -30,32 +30,35 @@ struct tally {
 static struct table counted;
 static struct tally tallies[MAX_DEVICES];
 
-static void counted_forget(struct counted *item)
+/* Returns what it was, with no device if there was none. */
+static struct counted counted_forget(struct counted *item)
 {
     if (!item)
-        return;
-    item->device->report.charged -= item->charge;
-    struct tally *tally = &tallies[device_ordinal(item->device)];
-    tally->bytes -= item->charge;
+        return (struct counted){0};
+    struct counted was = *item;
+    struct tally *tally = &tallies[device_ordinal(was.device)];
+    was.device->report.charged -= was.charge;
+    tally->bytes -= was.context ? was.charge : 0;
     /* What may be taken again unasked has to stay well within the daemon's margin. */
-    tally->granted = lesser(tally->granted, round_up(tally->bytes + item->device->total / 1024, CHUNK_SIZE));
-    self.managed_allocations -= item->managed;
-    if (item->managed)
-        link_report();
+    tally->granted = lesser(tally->granted, round_up(tally->bytes + was.device->total / 1024, CHUNK_SIZE));
+    self.managed_allocations -= was.managed;
     table_remove(&counted, &item->key);
     free(item);
+    if (was.managed)
+        link_report();
+    return was;
 }
 
+/* Its charge must be in the device's account already. */
 static void counted_add(CUdeviceptr address, struct counted model)
 {
-    self_lock();
     /* A graph frees its allocations with no call that we see. */
     counted_forget(table_find(&counted, address));
     struct counted *item = malloc(sizeof *item);
     model.key = (struct range){address, 1};
     if (item && (*item = model, table_insert(&counted, &item->key))) {
         struct tally *tally = &tallies[device_ordinal(model.device)];
-        tally->bytes += model.charge;
+        tally->bytes += model.context ? model.charge : 0;
         tally->granted = greater(tally->granted, round_up(tally->bytes, CHUNK_SIZE));
         self.managed_allocations += model.managed;
     } else {
@@ -65,7 +68,6 @@ static void counted_add(CUdeviceptr address, struct counted model)
     }
     if (model.managed)
         link_report();
-    self_unlock();
 }
 
 void alloc_context_ended(CUcontext context)
@@ -76,35 +78,69 @@ void alloc_context_ended(CUcontext context)
             counted_forget(item);
 }
 
-static uint64_t charge_for(uint64_t size)
+static uint64_t charge_for(uint64_t size, bool packed)
 {
-    return round_up(lesser(size, INT64_MAX), size > LARGEST_SMALL ? CHUNK_SIZE : SMALL_ALIGNMENT);
+    return round_up(lesser(size, INT64_MAX), packed ? SMALL_ALIGNMENT : CHUNK_SIZE);
 }
 
-void alloc_forget(CUdeviceptr address)
+static CUresult allocate_in_driver(struct counted model, uint64_t growth, const struct request *request,
+                                   driver_attempt *attempt)
 {
-    counted_forget(table_find(&counted, address));
-}
-
-CUresult alloc_in_driver(struct device *device, CUcontext owner, const struct request *request,
-                         CUresult (*attempt)(const struct request *))
-{
-    if (!device || !request->address || !request->size)
-        return attempt(request);
-    struct room room = {.device = device, .charge = charge_for(request->size)};
-    self_lock();
-    const struct tally *tally = &tallies[device_ordinal(device)];
-    room.bytes = round_up(excess(tally->bytes + room.charge, tally->granted), CHUNK_SIZE);
-    self_unlock();
+    struct room room = {.device = model.device, .bytes = charge_for(growth, false), .charge = model.charge};
     CUresult result = CUDA_ERROR_OUT_OF_MEMORY;
-    for (unsigned attempts = 0; room_wait(&room, result); attempts++) {
-        result = attempt(request);
-        /* The driver had less in hand than we thought. */
-        if (attempts == 0 && result == CUDA_ERROR_OUT_OF_MEMORY)
-            room.bytes = round_up(room.charge, CHUNK_SIZE);
+    while (room_wait(&room, result)) {
+        /* After a failure: the driver had less in hand than we thought. */
+        if ((result = attempt(request)) == CUDA_ERROR_OUT_OF_MEMORY && room.asking)
+            room.bytes = charge_for(room.charge, false);
     }
+    self_lock();
     if (result == CUDA_SUCCESS)
-        counted_add(*request->address, (struct counted){.device = device, .context = owner, .charge = room.charge});
+        counted_add(*request->address, model);
+    self_unlock();
+    return result;
+}
+
+CUresult alloc_in_driver_pool(struct device *device, uint64_t growth, const struct request *request,
+                              driver_attempt *attempt)
+{
+    return allocate_in_driver((struct counted){.device = device, .charge = charge_for(request->size, true)}, growth,
+                              request, attempt);
+}
+
+CUresult alloc_free_in_driver(const struct request *request, driver_attempt *attempt)
+{
+    /* First, because another thread may be given the address as soon as the driver has it back. */
+    self_lock();
+    struct counted was = counted_forget(table_find(&counted, *request->address));
+    self_unlock();
+    CUresult result = attempt(request);
+    if (result != CUDA_SUCCESS && was.device) {
+        self_lock();
+        was.device->report.charged += was.charge;
+        counted_add(*request->address, was);
+        self_unlock();
+    }
+    return result;
+}
+
+CUresult alloc_in_heap(struct device *device, CUcontext owner, size_t size, CUdeviceptr *address)
+{
+    struct room room = {.device = device, .charge = charge_for(size, false)};
+    self_lock();
+    bool placed = size <= device->total && heap_plan(device, size, &room.bytes);
+    self_unlock();
+    if (!placed)
+        return CUDA_ERROR_NOT_FOUND;
+    CUresult result = CUDA_ERROR_OUT_OF_MEMORY;
+    while (room_wait(&room, result)) {
+        self_lock();
+        /* The wait may have closed the hole that the plan counted on, and then the grant is too small. */
+        uint64_t granted = room.bytes;
+        room.last |= !heap_plan(device, size, &room.bytes);
+        result =
+            room.bytes > granted && !room.last ? CUDA_ERROR_OUT_OF_MEMORY : heap_allocate(device, owner, size, address);
+        self_unlock();
+    }
     return result;
 }
 
@@ -113,65 +149,36 @@ static CUresult attempt_plain(const struct request *request)
     return driver.cuMemAlloc_v2(request->address, request->size);
 }
 
-/* Memory that is free but not yet given up must not push the workload past its size. */
-static bool plan(struct device *device, uint64_t size, uint64_t *needed)
-{
-    if (!heap_plan(device, size, needed))
-        return false;
-    const struct device_report *report = &device->report;
-    if (*needed == 0 ||
-        report->charged + excess(report->resident, report->movable) + device->disowned + device->siblings + size <=
-            report->shown)
-        return true;
-    if (pool_pending())
-        context_drain(1U << device_ordinal(device));
-    pool_trim();
-    return heap_plan(device, size, needed);
-}
-
-CUresult alloc_in_heap(struct device *device, CUcontext owner, size_t size, CUdeviceptr *address)
-{
-    struct room room = {.device = device, .charge = charge_for(size)};
-    self_lock();
-    bool placed = size <= device->total && plan(device, size, &room.bytes);
-    self_unlock();
-    if (!placed)
-        return CUDA_ERROR_NOT_FOUND;
-    CUresult result = CUDA_ERROR_OUT_OF_MEMORY;
-    while (room_wait(&room, result)) {
-        self_lock();
-        result = heap_allocate(device, owner, size, address);
-        /* The wait may have closed the hole that the plan counted on. */
-        if (result == CUDA_ERROR_OUT_OF_MEMORY && !heap_plan(device, size, &room.bytes))
-            room.last = true;
-        self_unlock();
-    }
-    return result;
-}
-
 CUresult hook_alloc(CUdeviceptr *address, size_t size)
 {
-    struct device *device = context_current_device();
-    CUresult result = CUDA_ERROR_NOT_FOUND;
-    if (address && device && device->movable && size > LARGEST_SMALL)
-        result = alloc_in_heap(device, thread.context, size, address);
+    struct request request = {.address = address, .size = size};
+    struct device *device = address && size ? context_current_device() : NULL;
+    if (!device)
+        return attempt_plain(&request);
+    CUresult result = device->movable && size > LARGEST_SMALL ? alloc_in_heap(device, thread.context, size, address)
+                                                              : CUDA_ERROR_NOT_FOUND;
     if (result != CUDA_ERROR_NOT_FOUND)
         return result;
-    return alloc_in_driver(device, thread.context, &(struct request){.address = address, .size = size}, attempt_plain);
+    struct counted model = {
+        .device = device, .context = thread.context, .charge = charge_for(size, size <= LARGEST_SMALL)};
+    self_lock();
+    const struct tally *tally = &tallies[device_ordinal(device)];
+    uint64_t growth = excess(tally->bytes + model.charge, tally->granted);
+    self_unlock();
+    return allocate_in_driver(model, growth, &request, attempt_plain);
 }
 
 CUresult hook_alloc_pitch(CUdeviceptr *address, size_t *pitch, size_t width, size_t height, unsigned element_size)
 {
-    /* Let the driver check the arguments and choose the pitch, on one row. */
-    CUdeviceptr row = 0;
+    const struct device *device = context_current_device();
+    int alignment;
     size_t size;
-    CUresult result = REAL(cuMemAllocPitch_v2)(address ? &row : NULL, pitch, width, lesser(height, 1), element_size);
-    if (result == CUDA_ERROR_OUT_OF_MEMORY)
-        *pitch = round_up(width, SMALL_ALIGNMENT);
-    else if (result != CUDA_SUCCESS)
-        return result;
-    else
-        driver.cuMemFree_v2(row);
+    if (!device || !address || !pitch || !width || !height || width > INT64_MAX ||
+        (element_size != 4 && element_size != 8 && element_size != 16) ||
+        driver.cuDeviceGetAttribute(&alignment, CU_DEVICE_ATTRIBUTE_TEXTURE_ALIGNMENT, device_ordinal(device)) !=
+            CUDA_SUCCESS)
+        return REAL(cuMemAllocPitch_v2)(address, pitch, width, height, element_size);
+    *pitch = round_up(width, (uint64_t)alignment);
     return __builtin_mul_overflow(*pitch, height, &size) ? CUDA_ERROR_OUT_OF_MEMORY : hook_alloc(address, size);
 }
 
@@ -180,10 +187,12 @@ CUresult hook_alloc_managed(CUdeviceptr *address, size_t size, unsigned flags)
     CUresult result = REAL(cuMemAllocManaged)(address, size, flags);
     struct device *device = result == CUDA_SUCCESS ? context_current_device() : NULL;
     /* Not charged: it may exceed the card, and the driver pages it out when others need the room. */
+    self_lock();
     if (device)
         counted_add(*address, (struct counted){.device = device, .context = thread.context, .managed = true});
     else if (result == CUDA_SUCCESS)
         self.limits |= LIMIT_MANAGED_MEMORY;
+    self_unlock();
     return result;
 }
 
@@ -215,13 +224,17 @@ static CUresult free_in_heap(CUdeviceptr address, bool entered)
     return result;
 }
 
+static CUresult attempt_free(const struct request *request)
+{
+    return driver.cuMemFree_v2(*request->address);
+}
+
 CUresult hook_free(CUdeviceptr address)
 {
     self_lock();
     if (!heap_contains(address)) {
-        alloc_forget(address);
         self_unlock();
-        return REAL(cuMemFree_v2)(address);
+        return alloc_free_in_driver(&(struct request){.address = &address}, attempt_free);
     }
     bool entered = gate_enter_unless_drained();
     CUresult result = free_in_heap(address, entered);

@@ -11,18 +11,20 @@ struct request {
     CUstream stream;
 };
 
+typedef CUresult driver_attempt(const struct request *request);
+
 /*
- * Both wait for room. They are called inside the gate, without the lock. `owner` is the context that the memory ends
- * with, or NULL. The first returns CUDA_ERROR_NOT_FOUND if the heap has no place; the second takes a NULL device.
+ * Both wait for room, inside the gate and without the lock. `owner` is the context that the memory ends with, or NULL.
+ * The first returns CUDA_ERROR_NOT_FOUND if the heap has no place. `growth` is what the pool will take from the card.
  */
 CUresult alloc_in_heap(struct device *device, CUcontext owner, size_t size, CUdeviceptr *address);
-CUresult alloc_in_driver(struct device *device, CUcontext owner, const struct request *request,
-                         CUresult (*attempt)(const struct request *));
+CUresult alloc_in_driver_pool(struct device *device, uint64_t growth, const struct request *request,
+                              driver_attempt *attempt);
+
+/* Frees one of the driver's allocations. Without the lock. */
+CUresult alloc_free_in_driver(const struct request *request, driver_attempt *attempt);
 
 /* The rest need the lock. */
-
-/* Stops counting one of the driver's allocations. Call it first: the driver may hand the address out again at once. */
-void alloc_forget(CUdeviceptr address);
 
 /* Gives back freed heap memory once the GPU is done with it, unless a capture is open. Inside the gate. */
 CUresult alloc_reap(void);

@@ -26,7 +26,7 @@ static CUresult handle_create(struct block *block)
 {
     CUmemAllocationProp prop = block->prop;
     if (!block->pinned)
-        prop.requestedHandleTypes = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
+        prop.requestedHandleTypes |= CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
     return driver.cuMemCreate(&block->handle, block->size, &prop, 0);
 }
 

@@ -25,6 +25,7 @@ struct loan {
     struct range span;   /* of the lender's addresses */
     CUdeviceptr base;    /* where that span is reserved here */
     struct range mapped; /* of ours */
+    unsigned devices;    /* a bit for each that it is opened on, or lies on */
     unsigned opens;
 };
 
@@ -115,6 +116,27 @@ static void unmap(struct loan *loan)
     loan->mapped = (struct range){0};
 }
 
+static CUresult grant_access(const struct loan *loan)
+{
+    unsigned devices = loan->devices;
+    for (int i = 0; i < self.device_count; i++)
+        devices |= loan->devices >> i & 1 ? heap_peers(&self.devices[i]) : 0;
+    CUmemAccessDesc grants[MAX_DEVICES];
+    size_t count = 0;
+    for (int i = 0; i < self.device_count; i++)
+        if (devices >> i & 1)
+            grants[count++] = (CUmemAccessDesc){{CU_MEM_LOCATION_TYPE_DEVICE, i}, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+    return driver.cuMemSetAccess(loan->mapped.start, loan->mapped.size, grants, count);
+}
+
+void borrow_follow_peers(void)
+{
+    const struct allocation *allocation;
+    FOR_EACH (allocation, &allocations, 0, UINT64_MAX)
+        if (allocation->loan && allocation->loan->mapped.size)
+            grant_access(allocation->loan);
+}
+
 static CUresult map_piece(struct loan *loan, uint64_t *address)
 {
     AUTO(fd_close) int fd = -1;
@@ -149,27 +171,24 @@ static CUresult take(struct loan *loan, const struct device *device)
     for (uint64_t at = loan->ticket.range.start; result == CUDA_SUCCESS && at < range_end(&loan->ticket.range);)
         result = map_piece(loan, &at);
 
-    CUmemAccessDesc grants[MAX_DEVICES];
-    size_t count = 0;
     for (int i = 0; i < self.device_count; i++)
-        if (&self.devices[i] == device || gpu_id_equal(&self.devices[i].report.id, &reply.gpu))
-            grants[count++] = (CUmemAccessDesc){{CU_MEM_LOCATION_TYPE_DEVICE, i}, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+        loan->devices |= (unsigned)(&self.devices[i] == device || gpu_id_equal(&self.devices[i].report.id, &reply.gpu))
+                         << i;
     if (result == CUDA_SUCCESS)
-        result = driver.cuMemSetAccess(loan->mapped.start, loan->mapped.size, grants, count);
+        result = grant_access(loan);
     if (result == CUDA_SUCCESS) {
         set_state(loan, loan->ticket.workload == self.spec.id ? LOAN_MAPPED : LOAN_KEPT);
     } else {
         unmap(loan);
-        request(loan, LOAN_RETURN, 0, NULL);
+        request(loan, loan->state == LOAN_RETURNED ? LOAN_RETURN_FOR_NOW : LOAN_RETURN, 0, NULL);
     }
     return result;
 }
 
 static void loan_free(struct loan *loan)
 {
-    bool mapped = loan->mapped.size > 0;
     unmap(loan);
-    if (mapped)
+    if (loan->state != LOAN_NEW && loan->state != LOAN_LOST)
         request(loan, LOAN_RETURN, 0, NULL);
     set_state(loan, LOAN_LOST);
     if (loan->span.size)
@@ -192,7 +211,7 @@ void borrow_return_all(void)
         struct loan *loan = allocation->loan;
         if (!loan || loan->state != LOAN_MAPPED)
             continue;
-        bool returned = request(loan, LOAN_RETURN, 0, NULL).status == LOAN_DONE;
+        bool returned = request(loan, LOAN_RETURN_FOR_NOW, 0, NULL).status == LOAN_DONE;
         if (returned)
             unmap(loan);
         set_state(loan, returned ? LOAN_RETURNED : LOAN_KEPT);

@@ -11,6 +11,9 @@ void borrow_return_all(void);
 /* Maps it all again. False if some of it cannot be had yet. */
 bool borrow_again(void);
 
+/* Opens what is borrowed to the devices that have been given peer access. */
+void borrow_follow_peers(void);
+
 void borrow_context_ended(CUcontext context);
 
 /* In a forked child. */

@@ -4,8 +4,12 @@
 #include "preload/context.h"
 #include "preload/driver.h"
 #include "preload/hooks.h"
+#include "preload/link.h"
+#include "preload/pool.h"
 
 #include <sys/queue.h>
+
+#define COMPACTION_PATIENCE (30 * SECOND)
 
 struct capture {
     CUstream stream;
@@ -53,6 +57,24 @@ void capture_context_ended(CUcontext context)
     }
 }
 
+/* Holes are closed by a park and a resume, which a capture rules out. Large ones could leave it short of memory. */
+static void close_holes(void)
+{
+    bool large = false;
+    for (const struct device *device = self.devices; device < self.devices + self.device_count; device++)
+        large |= heap_holes(device) > device->total / 64;
+    if (!large || self.captures || (self_limits() & LIMITS_PARK))
+        return;
+    gate_leave();
+    self.wants_compaction = true;
+    self_changed();
+    for (int64_t deadline = clock_now() + COMPACTION_PATIENCE;
+         self.wants_compaction && link_socket() >= 0 && self_wait(deadline);)
+        continue;
+    self.wants_compaction = false;
+    gate_enter_locked();
+}
+
 CUresult hook_capture_begin(CUstream stream, uint64_t a, uint64_t b, uint64_t c, uint64_t d, uint64_t e)
 {
     struct capture *capture = malloc(sizeof *capture);
@@ -62,6 +84,9 @@ CUresult hook_capture_begin(CUstream stream, uint64_t a, uint64_t b, uint64_t c,
     driver.cuCtxGetCurrent(&capture->context);
 
     self_lock();
+    if (!self.captures)
+        pool_trim();
+    close_holes();
     while (held_back && !capture_find(NULL)) {
         gate_leave();
         while (held_back)

@@ -51,6 +51,8 @@ static void context_add(CUcontext handle, struct device *device, bool primary)
             self.limits |= LIMIT_UNGATED;
         }
         device->report.present = 1;
+        self.devices_in_use += !device->had_context;
+        device->had_context = true;
     }
     self_unlock();
 }
@@ -179,19 +181,33 @@ void context_await_drains_begun(void)
         continue;
 }
 
-void context_zero(struct device *device, CUdeviceptr address, uint64_t size)
+CUcontext context_on(const struct device *device)
 {
-    struct context *context;
+    const struct context *context;
     FOR_EACH (context, &contexts, 0, UINT64_MAX)
         if (context->device == device && !context->ending)
-            break;
+            return context->handle;
+    return NULL;
+}
+
+void context_zero(struct device *device, CUdeviceptr address, uint64_t size)
+{
+    struct context *context = context_find(context_on(device));
     if (!context || driver.cuCtxPushCurrent_v2(context->handle) != CUDA_SUCCESS)
         return;
     CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
     driver.cuThreadExchangeStreamCaptureMode(&mode);
     if ((context->stream || driver.cuStreamCreate(&context->stream, CU_STREAM_NON_BLOCKING) == CUDA_SUCCESS) &&
-        driver.cuMemsetD32Async(address, 0, size / 4, context->stream) == CUDA_SUCCESS)
-        driver.cuStreamSynchronize(context->stream);
+        driver.cuMemsetD32Async(address, 0, size / 4, context->stream) == CUDA_SUCCESS) {
+        /* It may be queued behind a kernel that waits for something which another thread has yet to launch. */
+        CUstream stream = context->stream;
+        drains++;
+        self_unlock();
+        driver.cuStreamSynchronize(stream);
+        self_lock();
+        drains--;
+        self_changed();
+    }
     driver.cuThreadExchangeStreamCaptureMode(&mode);
     CUcontext popped;
     driver.cuCtxPopCurrent_v2(&popped);
@@ -295,33 +311,6 @@ CUresult hook_primary_reset(CUdevice ordinal)
 CUresult hook_context_destroy(CUcontext handle)
 {
     return end(handle, NULL, (uintptr_t)handle);
-}
-
-/* Ordinary allocations follow these calls by themselves; virtual memory has to be told. */
-static CUresult mirror_peer_access(CUresult result, CUcontext peer, bool allowed)
-{
-    struct device *accessor = result == CUDA_SUCCESS ? context_current_device() : NULL;
-    CUdevice ordinal = -1;
-    if (accessor && driver.cuCtxPushCurrent_v2(peer) == CUDA_SUCCESS) {
-        driver.cuCtxGetDevice(&ordinal);
-        driver.cuCtxPopCurrent_v2(&peer);
-    }
-    if (!device_at(ordinal) || device_at(ordinal) == accessor)
-        return result;
-    self_lock();
-    result = heap_set_peer(device_at(ordinal), accessor, allowed);
-    self_unlock();
-    return result;
-}
-
-CUresult hook_peer_enable(CUcontext peer, unsigned flags)
-{
-    return mirror_peer_access(REAL(cuCtxEnablePeerAccess)(peer, flags), peer, true);
-}
-
-CUresult hook_peer_disable(CUcontext peer)
-{
-    return mirror_peer_access(REAL(cuCtxDisablePeerAccess)(peer), peer, false);
 }
 
 CUresult context_device_ordinal(CUcontext handle, CUdevice *ordinal)

@@ -19,8 +19,11 @@ CUresult context_drain(unsigned devices);
 /* Waits, under the lock, until no drain can still be on its way into the driver. */
 void context_await_drains_begun(void);
 
-/* Zeroes new memory, so that what the program never touches is never copied. Needs the lock. */
+/* Zeroes new memory, so that what the program never touches is never copied. Lets go of the lock while it waits. */
 void context_zero(struct device *device, CUdeviceptr address, uint64_t size);
+
+/* Some context on the device, or NULL. Needs the lock. */
+CUcontext context_on(const struct device *device);
 
 /* A context's device, from our own records. Without the lock. */
 CUresult context_device_ordinal(CUcontext handle, CUdevice *ordinal);

@@ -12,7 +12,7 @@
 
 struct heap {
     struct range range;
-    unsigned peers;
+    unsigned peers, pool_peers;
 };
 
 struct table allocations;
@@ -158,10 +158,10 @@ CUresult heap_allocate(struct device *device, CUcontext context, uint64_t size, 
         free(allocation);
         return result;
     }
+    *address = range.start;
     /* Zeroing waits for the GPU, which a stream-ordered allocation from memory at hand must not. */
     if (context || block)
         context_zero(device, range.start, range.size);
-    *address = range.start;
     return CUDA_SUCCESS;
 }
 
@@ -273,10 +273,17 @@ void heap_context_ended(CUcontext context)
     }
 }
 
-CUresult heap_set_peer(struct device *owner, const struct device *accessor, bool allowed)
+unsigned heap_peers(const struct device *owner)
+{
+    return heap_of(owner)->peers;
+}
+
+CUresult heap_set_peer(struct device *owner, const struct device *accessor, enum peer_change change)
 {
     struct heap *heap = heap_of(owner);
     int ordinal = device_ordinal(accessor);
+    heap->pool_peers |= (unsigned)(change == PEER_BY_POOL) << ordinal;
+    bool allowed = change != PEER_DISABLED || heap->pool_peers >> ordinal & 1;
     CUmemAccessDesc grant = {{CU_MEM_LOCATION_TYPE_DEVICE, ordinal},
                              allowed ? CU_MEM_ACCESS_FLAGS_PROT_READWRITE : CU_MEM_ACCESS_FLAGS_PROT_NONE};
     heap->peers = (heap->peers & ~(1U << ordinal)) | (unsigned)allowed << ordinal;

@@ -57,8 +57,19 @@ unsigned heap_reap_devices(void);
 
 void heap_context_ended(CUcontext context);
 
-/* Lets `accessor` read and write the heap of `owner`, or stops it. */
-CUresult heap_set_peer(struct device *owner, const struct device *accessor, bool allowed);
+enum peer_change { PEER_ENABLED, PEER_DISABLED, PEER_BY_POOL };
+
+/* Lets `accessor` read and write the heap of `owner`, or stops it. What a pool has granted stays. */
+CUresult heap_set_peer(struct device *owner, const struct device *accessor, enum peer_change change);
+
+/* A bit for each other device that may. */
+unsigned heap_peers(const struct device *owner);
+
+/* Free memory that is still on the card, inside blocks or in blocks kept for reuse. */
+static inline uint64_t heap_holes(const struct device *device)
+{
+    return excess(device->report.resident, device->report.movable);
+}
 
 /* Whether another process may be writing to the block, whatever our own gate says. */
 bool heap_block_borrowed(const struct block *block);

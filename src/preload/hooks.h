@@ -34,6 +34,10 @@
     X(cuCtxGetDevice_v2, CALL_POLL, 13000, hook_get_device_v2) \
     X(cuCtxEnablePeerAccess, CALL_WORK, 4000, hook_peer_enable) \
     X(cuCtxDisablePeerAccess, CALL_WORK, 4000, hook_peer_disable) \
+    X(cuMemcpy, CALL_WORK, 4000, hook_copy) \
+    X(cuMemcpyDtoD_v2, CALL_WORK, 3020, hook_copy) \
+    X(cuMemcpyAsync, CALL_WORK, 4000, hook_copy_async) \
+    X(cuMemcpyDtoDAsync_v2, CALL_WORK, 3020, hook_copy_async) \
     X(cuMemAlloc_v2, CALL_WORK, 3020, hook_alloc) \
     X(cuMemAllocPitch_v2, CALL_WORK, 3020, hook_alloc_pitch) \
     X(cuMemAllocManaged, CALL_WORK, 6000, hook_alloc_managed) \
@@ -49,9 +53,9 @@
     X(cuMemPoolSetAttribute, CALL_WORK, 11020, hook_pool_set_attribute) \
     X(cuMemCreate, CALL_WORK, 10020, hook_create) \
     X(cuMemRelease, CALL_POLL, 10020, hook_release) \
-    X(cuMemMap, CALL_WORK, 10020, hook_map) \
+    X(cuMemMap, CALL_GROWS, 10020, hook_map) \
     X(cuMemUnmap, CALL_POLL, 10020, hook_unmap) \
-    X(cuMemSetAccess, CALL_WORK, 10020, hook_set_access) \
+    X(cuMemSetAccess, CALL_GROWS, 10020, hook_set_access) \
     X(cuMemRetainAllocationHandle, CALL_WORK, 11000, hook_retain_handle) \
     X(cuMemGetAllocationPropertiesFromHandle, CALL_WORK, 10020, hook_handle_properties) \
     X(cuMemExportToShareableHandle, CALL_WORK, 10020, hook_export) \

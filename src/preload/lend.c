@@ -13,6 +13,7 @@ _Static_assert(sizeof(struct ticket) == sizeof(CUipcMemHandle), "a ticket fills 
 
 struct debt {
     struct ticket ticket;
+    bool mapped;
     LIST_ENTRY(debt) link;
 };
 
@@ -26,12 +27,18 @@ struct borrower {
 static struct {
     int listener, events;
     uint64_t name, secret;
+    size_t debts, mapped;
     LIST_HEAD(, borrower) borrowers;
 } lender = {.listener = -1, .events = -1};
 
 bool lend_outstanding(void)
 {
-    return !LIST_EMPTY(&lender.borrowers);
+    return lender.debts > 0;
+}
+
+bool lend_awaited(void)
+{
+    return lender.debts > lender.mapped;
 }
 
 bool lend_is_own(uint64_t name)
@@ -53,15 +60,44 @@ static struct allocation *allocation_for(const struct ticket *ticket)
     return allocation && allocation->id == ticket->id && ticket->secret == lender.secret ? allocation : NULL;
 }
 
-static void debt_settle(struct debt *debt)
+static void debt_set_mapped(struct debt *debt, bool mapped)
 {
     struct allocation *allocation = allocation_for(&debt->ticket);
+    int change = mapped - debt->mapped;
+    debt->mapped = mapped;
+    lender.mapped += (size_t)change;
     if (allocation)
-        allocation->borrowers--;
+        allocation->borrowers += (unsigned)change;
     /* The saves so far have left its blocks out. */
-    self.saved = false;
+    self.saved &= change >= 0;
+}
+
+static void debt_settle(struct debt *debt)
+{
+    debt_set_mapped(debt, false);
+    lender.debts--;
     LIST_REMOVE(debt, link);
     free(debt);
+}
+
+/* A borrower has one for each context in which it has opened the handle. */
+static struct debt *debt_find(const struct borrower *borrower, const struct ticket *ticket, bool mapped)
+{
+    struct debt *debt = LIST_FIRST(&borrower->debts);
+    while (debt && (debt->ticket.id != ticket->id || debt->mapped != mapped))
+        debt = LIST_NEXT(debt, link);
+    return debt;
+}
+
+static struct debt *debt_open(struct borrower *borrower, const struct ticket *ticket)
+{
+    struct debt *debt = debt_find(borrower, ticket, false);
+    if (!debt && (debt = calloc(1, sizeof *debt))) {
+        debt->ticket = *ticket;
+        LIST_INSERT_HEAD(&borrower->debts, debt, link);
+        lender.debts++;
+    }
+    return debt;
 }
 
 /* The range of the blocks under the allocation. Its size is 0 unless they are all there, and filled. */
@@ -80,15 +116,13 @@ static struct loan_reply lend(struct borrower *borrower, const struct loan_reque
                               struct allocation *allocation)
 {
     struct loan_reply reply = {LOAN_DONE, backing(allocation), allocation->device->report.id};
-    struct debt *debt = reply.range.size ? malloc(sizeof *debt) : NULL;
+    struct debt *debt = reply.range.size ? debt_open(borrower, &request->ticket) : NULL;
     if (!debt) {
         self.wants_wake |= gate_state == GATE_CLOSED;
         return (struct loan_reply){.status = LOAN_LATER};
     }
-    debt->ticket = request->ticket;
-    LIST_INSERT_HEAD(&borrower->debts, debt, link);
+    debt_set_mapped(debt, true);
     allocation->lent = true;
-    allocation->borrowers++;
     /* From now on its bytes can change with our gate shut. */
     gate_raise_epoch();
     const struct mapping *mapping;
@@ -100,23 +134,20 @@ static struct loan_reply lend(struct borrower *borrower, const struct loan_reque
     return reply;
 }
 
-static struct debt *debt_find(const struct borrower *borrower, const struct ticket *ticket)
-{
-    struct debt *debt = LIST_FIRST(&borrower->debts);
-    while (debt && debt->ticket.id != ticket->id)
-        debt = LIST_NEXT(debt, link);
-    return debt;
-}
-
 static struct loan_reply answer(struct borrower *borrower, const struct loan_request *request, int *fd)
 {
     struct allocation *allocation = allocation_for(&request->ticket);
-    if (request->step == LOAN_BORROW)
-        return allocation ? lend(borrower, request, allocation) : (struct loan_reply){.status = LOAN_GONE};
-    struct debt *debt = debt_find(borrower, &request->ticket);
-    if (debt && request->step == LOAN_RETURN) {
-        debt_settle(debt);
-        return (struct loan_reply){.status = allocation && !self.exiting ? LOAN_DONE : LOAN_GONE};
+    if (request->step == LOAN_BORROW && allocation)
+        return lend(borrower, request, allocation);
+    struct debt *debt = debt_find(borrower, &request->ticket, true);
+    if (debt && request->step == LOAN_RETURN_FOR_NOW && allocation && !self.exiting) {
+        debt_set_mapped(debt, false);
+        return (struct loan_reply){.status = LOAN_DONE};
+    }
+    if (request->step != LOAN_PIECE) {
+        if (debt || (debt = debt_find(borrower, &request->ticket, false)))
+            debt_settle(debt);
+        return (struct loan_reply){.status = LOAN_GONE};
     }
     const struct mapping *mapping = table_find(&mappings, request->address);
     if (!debt || !allocation || allocation_at(request->address) != allocation || !mapping ||
@@ -195,8 +226,8 @@ static bool lender_start(void)
     lender.secret = random[1];
     struct sockaddr_un address;
     socklen_t length = lender_address(lender.name, &address);
-    lender.events = epoll_create1(EPOLL_CLOEXEC);
-    lender.listener = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    lender.events = self_keep_fd(epoll_create1(EPOLL_CLOEXEC));
+    lender.listener = self_keep_fd(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
     if (lender.listener < 0 || bind(lender.listener, (struct sockaddr *)&address, length) < 0 ||
         listen(lender.listener, SOMAXCONN) < 0 || !watch(lender.listener, NULL) || !self_thread(lender_run))
         lend_forsake();

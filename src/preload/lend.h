@@ -4,8 +4,9 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-/* Whether a process that has borrowed from us is still there. Needs the lock. */
+/* Whether anyone has a handle of ours open, and whether anyone has given one back only for now. Both need the lock. */
 bool lend_outstanding(void);
+bool lend_awaited(void);
 
 bool lend_is_own(uint64_t lender);
 

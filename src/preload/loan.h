@@ -25,7 +25,7 @@ struct ticket {
     uint64_t size;
 };
 
-enum loan_step { LOAN_BORROW, LOAN_PIECE, LOAN_RETURN };
+enum loan_step { LOAN_BORROW, LOAN_PIECE, LOAN_RETURN_FOR_NOW, LOAN_RETURN };
 
 struct loan_request {
     struct ticket ticket;

@@ -93,6 +93,9 @@ enum outcome pause_process(bool force, int64_t timeout, char reason[static REASO
         if (!obstacle && !(self_limits() & LIMITS_PAUSE))
             obstacle = drain(force, clock_now() + timeout);
     }
+    /* One attempt is all that it waits for. */
+    self.wants_compaction &= !force;
+    self_changed();
     /* Checked after the drain too: a call that was in progress may have brought a limit. */
     bool limited = !self.drained && (self_limits() & LIMITS_PAUSE);
     if (obstacle || limited) {

@@ -17,6 +17,7 @@ struct pending {
 
 static struct table pools;
 static LIST_HEAD(, pending) pendings;
+static bool recycling; /* there may be something to trim */
 
 /* The driver's pools pack allocations tightly, so the heap takes only those that it wastes little on. */
 static bool suits_heap(uint64_t size)
@@ -27,7 +28,7 @@ static bool suits_heap(uint64_t size)
 static struct pool *pool_find(CUmemoryPool handle)
 {
     struct pool *pool = table_find(&pools, (uintptr_t)handle);
-    return pool && !pool->drivers ? pool : NULL;
+    return pool && !pool->destroyed ? pool : NULL;
 }
 
 /* A destroyed pool is kept until its handle comes up again, since its allocations may outlive it. */
@@ -39,19 +40,19 @@ static struct pool *pool_add(CUmemoryPool handle, struct device *device)
         free(STEAL(stale));
     }
     if (pool)
-        *pool = (struct pool){.key = {(uintptr_t)handle, 1}, .device = device};
+        *pool = (struct pool){.key = {(uintptr_t)handle, 1}, .device = device, .special = !device->movable};
     if (pool && (stale || !table_insert(&pools, &pool->key)))
         free(STEAL(pool));
     return pool;
 }
 
-/* NULL for a pool that the heap cannot stand in for. */
-static struct pool *pool_for(CUmemoryPool handle)
+/* NULL for a pool that is in host memory, or imported. */
+static struct pool *pool_for(CUmemoryPool handle, bool any_device)
 {
     struct pool *pool = pool_find(handle);
     for (int i = 0; !pool && handle && i < self.device_count; i++) {
         CUmemoryPool standard;
-        if (self.devices[i].movable && self.devices[i].report.present &&
+        if ((any_device || self.devices[i].report.present) &&
             driver.cuDeviceGetDefaultMemPool(&standard, i) == CUDA_SUCCESS && standard == handle)
             pool = pool_add(handle, &self.devices[i]);
     }
@@ -70,7 +71,7 @@ static void reap(void)
 {
     /* Another thread's capture would forbid the queries. */
     CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
-    if (!pool_pending())
+    if (LIST_EMPTY(&pendings))
         return;
     driver.cuThreadExchangeStreamCaptureMode(&mode);
     for (struct pending *pending = LIST_FIRST(&pendings), *next; pending; pending = next) {
@@ -83,27 +84,55 @@ static void reap(void)
     driver.cuThreadExchangeStreamCaptureMode(&mode);
 }
 
-bool pool_pending(void)
-{
-    return !LIST_EMPTY(&pendings);
-}
-
 void pool_trim(void)
 {
     reap();
     heap_trim();
+    recycling = !LIST_EMPTY(&pendings);
 }
 
 void pool_trim_driver(void)
 {
-    for (int i = 0; i < self.device_count; i++) {
-        CUmemoryPool standard;
-        if (!self.devices[i].report.present)
-            continue;
-        if (driver.cuDeviceGetDefaultMemPool(&standard, i) == CUDA_SUCCESS)
-            driver.cuMemPoolTrimTo(standard, 0);
-        driver.cuDeviceGraphMemTrim(i);
-    }
+    const struct pool *pool;
+    FOR_EACH (pool, &pools, 0, UINT64_MAX)
+        if (!pool->destroyed)
+            driver.cuMemPoolTrimTo((CUmemoryPool)pool->key.start, 0);
+    for (int i = 0; i < self.device_count && !self.captures; i++)
+        if (self.devices[i].had_context)
+            driver.cuDeviceGraphMemTrim(i);
+}
+
+/* What the driver has taken from the card for the pool and not handed out. */
+static uint64_t pool_slack(const struct pool *pool)
+{
+    cuuint64_t reserved = 0, used = 0;
+    driver.cuMemPoolGetAttribute((CUmemoryPool)pool->key.start, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT, &reserved);
+    driver.cuMemPoolGetAttribute((CUmemoryPool)pool->key.start, CU_MEMPOOL_ATTR_USED_MEM_CURRENT, &used);
+    return excess(reserved, used);
+}
+
+void pool_make_way(struct device *device, uint64_t bytes)
+{
+    uint64_t idle = device->disowned + heap_holes(device);
+    const struct pool *pool;
+    FOR_EACH (pool, &pools, 0, UINT64_MAX)
+        idle += pool->device == device && !pool->destroyed ? pool_slack(pool) : 0;
+    if (!idle || !(pools.count || device->disowned) ||
+        device->report.charged + device->siblings + idle + bytes <= device->report.shown)
+        return;
+    context_drain(1U << device_ordinal(device));
+    pool_trim();
+    pool_trim_driver();
+}
+
+void pool_settle(void)
+{
+    const struct pool *pool;
+    FOR_EACH (pool, &pools, 0, UINT64_MAX)
+        if (pool->keeps && !pool->destroyed)
+            return;
+    if (recycling && !self.captures && !self.exiting)
+        pool_trim();
 }
 
 void pool_context_ended(CUcontext context)
@@ -150,18 +179,9 @@ static bool is_capturing(CUstream stream)
     return driver.cuStreamIsCapturing(stream, &status) != CUDA_SUCCESS || status != CU_STREAM_CAPTURE_STATUS_NONE;
 }
 
-/* Returns CUDA_ERROR_NOT_FOUND if it is for the driver to do. Without the lock. */
-static CUresult allocate(CUdeviceptr *address, size_t size, CUmemoryPool handle, CUstream stream)
+/* Returns CUDA_ERROR_NOT_FOUND if the heap has no place for it. Without the lock. */
+static CUresult allocate_in_heap(struct pool *pool, CUdeviceptr *address, size_t size, CUstream stream)
 {
-    /* In a capture the memory belongs to the graph. */
-    if (!address || !suits_heap(size) || is_capturing(stream))
-        return CUDA_ERROR_NOT_FOUND;
-    self_lock();
-    struct pool *pool = pool_for(handle);
-    self_unlock();
-    if (!pool)
-        return CUDA_ERROR_NOT_FOUND;
-
     CUresult result = CUDA_ERROR_OUT_OF_MEMORY;
     struct room room = {.device = pool->device, .charge = round_up(size, CHUNK_SIZE)};
     while (room_wait(&room, result)) {
@@ -193,42 +213,41 @@ static CUresult attempt_pool(const struct request *request)
     return REAL(cuMemAllocFromPoolAsync)(request->address, request->size, request->pool, request->stream);
 }
 
-/* Without the lock. */
-static struct device *stream_device(CUstream stream)
+static CUresult allocate(const struct request *request, CUresult (*attempt)(const struct request *))
 {
-    CUcontext context;
-    CUdevice ordinal;
-    struct device *current = context_current_device();
-    if (driver.cuStreamGetCtx(stream, &context) != CUDA_SUCCESS)
-        return NULL;
-    return context == thread.context ? current : context_device_ordinal(context, &ordinal) ? NULL : device_at(ordinal);
+    CUstream stream = call_stream(request->stream);
+    self_lock();
+    struct pool *pool = request->address && request->size ? pool_for(request->pool, false) : NULL;
+    uint64_t slack = pool ? pool_slack(pool) : 0;
+    self_unlock();
+    if (!pool)
+        return attempt(request);
+    /* In a capture the memory belongs to the graph, which takes it when it is launched. */
+    bool capturing = is_capturing(stream);
+    CUresult result = CUDA_ERROR_NOT_FOUND;
+    if (!pool->special && !capturing && suits_heap(request->size))
+        result = allocate_in_heap(pool, request->address, request->size, stream);
+    if (result != CUDA_ERROR_NOT_FOUND)
+        return result;
+    return alloc_in_driver_pool(pool->device, capturing ? 0 : excess(request->size, slack), request, attempt);
 }
 
 CUresult hook_alloc_async(CUdeviceptr *address, size_t size, CUstream stream)
 {
-    struct device *device = stream_device(call_stream(stream));
-    CUmemoryPool handle;
-    CUresult result = CUDA_ERROR_NOT_FOUND;
-    if (device && suits_heap(size) && driver.cuDeviceGetMemPool(&handle, device_ordinal(device)) == CUDA_SUCCESS)
-        result = allocate(address, size, handle, call_stream(stream));
-    if (result != CUDA_ERROR_NOT_FOUND)
-        return result;
-    return alloc_in_driver(device, NULL, &(struct request){address, size, NULL, stream}, attempt_async);
+    struct request request = {address, size, NULL, stream};
+    CUcontext context;
+    CUdevice ordinal;
+    context_current_device();
+    if (driver.cuStreamGetCtx(call_stream(stream), &context) == CUDA_SUCCESS &&
+        context_device_ordinal(context, &ordinal) == CUDA_SUCCESS)
+        driver.cuDeviceGetMemPool(&request.pool, ordinal);
+    return allocate(&request, attempt_async);
 }
 
 CUresult hook_alloc_from_pool(CUdeviceptr *address, size_t size, CUmemoryPool handle, CUstream stream)
 {
-    struct device *device = stream_device(call_stream(stream));
-    CUresult result = device ? allocate(address, size, handle, call_stream(stream)) : CUDA_ERROR_NOT_FOUND;
-    if (result != CUDA_ERROR_NOT_FOUND)
-        return result;
-    self_lock();
-    const struct pool *pool =
-        table_find(&pools, (uintptr_t)handle) ? table_find(&pools, (uintptr_t)handle) : pool_for(handle);
-    /* One that we know nothing of may be in host memory. */
-    device = pool ? pool->device : device && device->movable ? NULL : device;
-    self_unlock();
-    return alloc_in_driver(device, NULL, &(struct request){address, size, handle, stream}, attempt_pool);
+    context_current_device();
+    return allocate(&(struct request){address, size, handle, stream}, attempt_pool);
 }
 
 static CUresult record(struct pending *pending)
@@ -260,7 +279,13 @@ static CUresult free_in_order(CUdeviceptr address, CUstream stream)
     }
     heap_disown(allocation);
     LIST_INSERT_HEAD(&pendings, pending, link);
+    recycling = true;
     return CUDA_SUCCESS;
+}
+
+static CUresult attempt_free(const struct request *request)
+{
+    return REAL(cuMemFreeAsync)(*request->address, request->stream);
 }
 
 CUresult hook_free_async(CUdeviceptr address, CUstream stream)
@@ -268,9 +293,8 @@ CUresult hook_free_async(CUdeviceptr address, CUstream stream)
     self_lock();
     bool ours = heap_contains(address);
     CUresult result = ours ? free_in_order(address, call_stream(stream)) : CUDA_SUCCESS;
-    alloc_forget(address);
     self_unlock();
-    return ours ? result : REAL(cuMemFreeAsync)(address, stream);
+    return ours ? result : alloc_free_in_driver(&(struct request){&address, .stream = stream}, attempt_free);
 }
 
 CUresult hook_pool_create(CUmemoryPool *handle, const CUmemPoolProps *props)
@@ -281,8 +305,8 @@ CUresult hook_pool_create(CUmemoryPool *handle, const CUmemPoolProps *props)
     self_lock();
     struct pool *pool = pool_add(*handle, device_at(props->location.id));
     if (pool)
-        pool->drivers = !pool->device->movable || props->allocType != CU_MEM_ALLOCATION_TYPE_PINNED ||
-                        props->handleTypes || props->maxSize || props->usage;
+        pool->special |=
+            props->allocType != CU_MEM_ALLOCATION_TYPE_PINNED || props->handleTypes || props->maxSize || props->usage;
     self_unlock();
     return result;
 }
@@ -293,7 +317,7 @@ CUresult hook_pool_destroy(CUmemoryPool handle)
     CUresult result = REAL(cuMemPoolDestroy)(handle);
     struct pool *pool = result == CUDA_SUCCESS ? pool_find(handle) : NULL;
     if (pool)
-        pool->drivers = true;
+        pool->destroyed = true;
     pool_trim();
     self_unlock();
     return result;
@@ -311,12 +335,12 @@ CUresult hook_pool_set_access(CUmemoryPool handle, const CUmemAccessDesc *grants
 {
     CUresult result = REAL(cuMemPoolSetAccess)(handle, grants, count);
     self_lock();
-    const struct pool *pool = pool_for(handle);
+    const struct pool *pool = pool_for(handle, true);
     /* Pools share their device's heap, so access is only ever widened. */
     for (size_t i = 0; pool && result == CUDA_SUCCESS && i < count; i++)
         if (grants[i].flags && grants[i].location.type == CU_MEM_LOCATION_TYPE_DEVICE &&
             device_at(grants[i].location.id))
-            result = heap_set_peer(pool->device, device_at(grants[i].location.id), true);
+            result = heap_set_peer(pool->device, device_at(grants[i].location.id), PEER_BY_POOL);
     self_unlock();
     return result;
 }
@@ -338,7 +362,9 @@ CUresult hook_pool_set_attribute(CUmemoryPool handle, CUmemPool_attribute attrib
 {
     CUresult result = REAL(cuMemPoolSetAttribute)(handle, attribute, value);
     self_lock();
-    struct pool *pool = result == CUDA_SUCCESS ? pool_find(handle) : NULL;
+    struct pool *pool = result == CUDA_SUCCESS ? pool_for(handle, true) : NULL;
+    if (pool && attribute == CU_MEMPOOL_ATTR_RELEASE_THRESHOLD)
+        pool->keeps = *(const cuuint64_t *)value > 0;
     if (pool && (attribute == CU_MEMPOOL_ATTR_USED_MEM_HIGH || attribute == CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH))
         pool->most_used = pool->used;
     self_unlock();

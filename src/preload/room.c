@@ -3,6 +3,7 @@
 #include "preload/driver.h"
 #include "preload/gate.h"
 #include "preload/link.h"
+#include "preload/pool.h"
 
 #include <fcntl.h>
 #include <sys/file.h>
@@ -13,6 +14,7 @@
 /* The process has one ask at a time. These belong to the thread whose turn it is. */
 static const struct room *asker;
 static int restore_lock = -1;
+static bool held_back;
 
 struct room room_guess(void)
 {
@@ -23,7 +25,7 @@ struct room room_guess(void)
 
 bool room_stranded(void)
 {
-    return asker && asker->failures && link_socket() < 0;
+    return asker && (asker->failures || held_back) && link_socket() < 0;
 }
 
 void room_forsake(void)
@@ -48,6 +50,17 @@ static bool no_restore_under_way(void)
     return false;
 }
 
+/* The movers went with the daemon. If we took their room, the next ones could evict nobody. */
+static bool leaves_room_for_mover(const struct room *room)
+{
+    CUdevice ordinal;
+    size_t available, total;
+    return !link_had_daemon() || !room->device->movable || gate_state == GATE_CLOSED ||
+           driver.cuCtxGetDevice(&ordinal) != CUDA_SUCCESS || device_at(ordinal) != room->device ||
+           driver.cuMemGetInfo_v2(&available, &total) != CUDA_SUCCESS ||
+           available >= room->bytes + mover_estimate(room->device->total);
+}
+
 /* Returns the daemon's answer, or what stands for it when there is no daemon. */
 static enum command_kind ask(const struct room *room)
 {
@@ -64,7 +77,8 @@ static enum command_kind ask(const struct room *room)
             return self.answer;
         if (room->charge > unspent(room->device))
             return NOTICE_DENY;
-        if (no_restore_under_way())
+        held_back = !leaves_room_for_mover(room) || !no_restore_under_way();
+        if (!held_back)
             return link_had_daemon() ? NOTICE_GRANT : NOTICE_LAST_GRANT;
         self_rest(LONGEST_PAUSE);
     }
@@ -73,6 +87,7 @@ static enum command_kind ask(const struct room *room)
 static void ask_withdraw(void)
 {
     self.ask = (struct ask){0};
+    held_back = false;
     fd_close(&restore_lock);
 }
 
@@ -131,6 +146,8 @@ bool room_wait(struct room *room, CUresult result)
         go = false;
     if (go) {
         device->report.present = 1;
+        if (room->bytes)
+            pool_make_way(device, greater(room->bytes, room->charge));
         go = !room->bytes || obtain(room);
     }
     room->attempted = true;

@@ -52,6 +52,7 @@ static const struct rule rules[] = {
     RULE(CALL_GROWS, "cuKernel*"),
     RULE(CALL_GROWS, "cuFunc*"),
     RULE(CALL_GROWS, "cuGraphInstantiate*"),
+    RULE(CALL_GROWS, "cuGraphExecUpdate"),
     RULE(CALL_GROWS, "cuGraphLaunch"),
     RULE(CALL_GROWS, "cuGraphUpload"),
     RULE(CALL_GROWS, "cuArrayCreate"),
@@ -73,6 +74,12 @@ static const struct rule rules[] = {
     MARK(LIMIT_SHARED_MEMORY, "cuIpcGetEventHandle"),
     MARK(LIMIT_SHARED_MEMORY, "cuIpcOpenEventHandle"),
     MARK(LIMIT_SHARED_MEMORY, "cuMulticastCreate"),
+
+    /* Later versions of these would make things that we cannot see, or be handed things that only we understand. */
+    MARK(LIMIT_UNGATED, "cuCtxCreate"),
+    MARK(LIMIT_UNGATED, "cuMemMap"),
+    MARK(LIMIT_UNGATED, "cuMemSetAccess"),
+    MARK(LIMIT_UNGATED, "cuMulticastBind*"),
 
     RULE(CALL_WORK, "*"),
 };
@@ -97,8 +104,11 @@ const struct rule *rule_for_symbol(const char *symbol)
 
 const struct rule *rule_for_lookup(const char *name, void *real, cuuint64_t flags)
 {
+    /* Per-thread streams came with CUDA 7, and an earlier version gets the legacy variant. */
+    int least = flags & CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM ? 7000 : 0;
     /* One name has several signatures, and a later driver may add more. The driver itself says which one this is. */
     for (const struct rule *rule = rules;; rule++)
-        if (name_matches(rule->name, name) && (!rule->since || driver_lookup(name, rule->since, flags) == real))
+        if (name_matches(rule->name, name) &&
+            (!rule->since || driver_lookup(name, greater(rule->since, least), flags) == real))
             return rule;
 }

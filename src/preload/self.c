@@ -12,9 +12,12 @@
 #include "preload/room.h"
 #include "preload/transfer.h"
 
+#include <fcntl.h>
 #include <signal.h>
 #include <sys/eventfd.h>
 #include <sys/prctl.h>
+
+#define FIRST_KEPT_FD 900
 
 struct self self = {.bell = -1, .opened = 1, .quiet_since = NEVER};
 
@@ -69,6 +72,14 @@ void self_limit(unsigned limits)
     self_lock();
     link_report();
     self_unlock();
+}
+
+int self_keep_fd(int fd)
+{
+    int high = fd < 0 ? -1 : fcntl(fd, F_DUPFD_CLOEXEC, FIRST_KEPT_FD);
+    if (high >= 0)
+        close(fd);
+    return high >= 0 ? high : fd;
 }
 
 static void *thread_main(void *run)
@@ -174,7 +185,7 @@ static void become_managed(void)
     pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
     pthread_cond_init(&changed, &monotonic);
     /* Registered after the driver's own handlers, so that ours run before them. */
-    if ((self.bell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) < 0 ||
+    if ((self.bell = self_keep_fd(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK))) < 0 ||
         pthread_atfork(self_lock, self_unlock, after_fork_in_child) != 0 || atexit(on_exit_begin) != 0)
         return;
 

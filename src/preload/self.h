@@ -18,6 +18,7 @@ struct device {
     uint64_t siblings; /* what the workload's other processes have taken of the shown size */
     uint64_t disowned; /* freed heap memory that the GPU may still be using */
     unsigned limits;   /* those that apply once the process uses it */
+    bool had_context;
     bool movable;
     bool rdma_capable;
 
@@ -31,6 +32,7 @@ extern struct self {
     struct spec spec;
     char dir[1025];
     int device_count;
+    atomic_int devices_in_use; /* that have had a context */
     struct device devices[MAX_DEVICES];
 
     atomic_uint limits; /* those that stay for good */
@@ -46,6 +48,7 @@ extern struct self {
     bool saved;
     bool evicted;
     bool wants_wake;
+    bool wants_compaction;
     bool exiting;
     atomic_bool in_driver;
     int64_t quiet_since;
@@ -93,6 +96,9 @@ unsigned self_limits(void);
 
 /* Adds limits for good, and has told the daemon when it returns. Without the lock. */
 void self_limit(unsigned limits);
+
+/* Renumbers a descriptor that we keep, out of the way of a program that closes all of its own and opens others. */
+int self_keep_fd(int fd);
 
 /* Starts a thread that takes none of the program's signals, and whose driver calls bypass the gate. */
 bool self_thread(void (*run)(void));

@@ -58,7 +58,7 @@ static bool image_create(struct run *run, struct device *device)
         shared = mmap(NULL, IMAGE_SHARED_SIZE, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
     if (shared == MAP_FAILED)
         return run_setback(run, OUTCOME_FAILED, "cannot make its image", strerror(errno));
-    device->image = fd_steal(&fd);
+    device->image = self_keep_fd(fd_steal(&fd));
     device->shared = shared;
     device->shared->epoch = self.epoch;
     return true;
@@ -98,7 +98,7 @@ static void stream_read(struct run *run, struct stream *stream)
         return;
     if (got == 1 && reply.kind == REPLY_SPILL_FILE) {
         fd_close(&stream->device->spill);
-        stream->device->spill = fd_steal(&fd);
+        stream->device->spill = self_keep_fd(fd_steal(&fd));
     } else if (got == 1 && reply.kind == REPLY_SAVED) {
         struct block *block = table_find(&blocks, reply.first_chunk);
         if (block && run->saved) {

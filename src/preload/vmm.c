@@ -44,15 +44,22 @@ CUresult hook_create(CUmemGenericAllocationHandle *handle, size_t size, const CU
         return REAL(cuMemCreate)(handle, size, prop, flags);
 
     struct block *block, model = {.device = device, .prop = *prop, .size = size, .used = size, .references = 1};
-    model.pinned = !device->movable || size % CHUNK_SIZE || prop->allocFlags.compressionType ||
-                   (prop->requestedHandleTypes & ~CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
+    model.pinned = !device->movable || size % CHUNK_SIZE;
     model.fresh = !model.pinned;
     struct room room = {.device = device, .bytes = size, .charge = size};
     CUresult result = CUDA_ERROR_OUT_OF_MEMORY;
     while (room_wait(&room, result)) {
         self_lock();
         model.chunks.start = next_handle;
-        if ((result = block_create(&model, &block)) == CUDA_SUCCESS) {
+        result = block_create(&model, &block);
+        /* What the program has asked for may not go together with the descriptor that we need. */
+        if (result != CUDA_SUCCESS && result != CUDA_ERROR_OUT_OF_MEMORY && !model.pinned) {
+            model.pinned = true;
+            model.fresh = false;
+            if ((result = block_create(&model, &block)) == CUDA_SUCCESS)
+                block_share(block);
+        }
+        if (result == CUDA_SUCCESS) {
             *handle = block->chunks.start;
             next_handle = range_end(&block->chunks);
         }
@@ -136,9 +143,10 @@ static void mapping_note_access(struct mapping *mapping, const CUmemAccessDesc *
         if (grant->location.type == CU_MEM_LOCATION_TYPE_DEVICE && device_at(grant->location.id))
             mapping->access[grant->location.id] = grant->flags;
     struct block *block = mapping->block;
-    if (block->fresh && mapping->access[device_ordinal(block->device)] == CU_MEM_ACCESS_FLAGS_PROT_READWRITE)
-        context_zero(block->device, mapping->range.start, mapping->range.size);
+    bool fresh = block->fresh;
     block->fresh = false;
+    if (fresh && mapping->access[device_ordinal(block->device)] == CU_MEM_ACCESS_FLAGS_PROT_READWRITE)
+        context_zero(block->device, mapping->range.start, mapping->range.size);
 }
 
 CUresult hook_set_access(CUdeviceptr address, size_t size, const CUmemAccessDesc *grants, size_t count)

@@ -54,9 +54,10 @@ enum report_flag {
     REPORT_IN_DRIVER = 1 << 3,        /* the driver may hold the process locked or checkpointed */
     REPORT_WANTS_WAKE = 1 << 4,       /* a call is waiting */
     REPORT_CAPTURING = 1 << 5,        /* a stream capture is open */
-    REPORT_OPEN = 1 << 7,             /* calls pass, and no save so far will be relied on */
-    REPORT_WANTS_COMPACTION = 1 << 8, /* a call is waiting for a park and resume to close the holes in its memory */
     REPORT_BORROWING = 1 << 6,        /* it has memory of the workload's other processes mapped */
+    REPORT_RETURNED = 1 << 7,         /* it has returned some, and needs COMMAND_BORROW */
+    REPORT_OPEN = 1 << 8,             /* calls pass, and no save so far will be relied on */
+    REPORT_WANTS_COMPACTION = 1 << 9, /* a call waits for a park and a resume to close the holes in its memory */
 };
 
 struct device_report {
@@ -96,12 +97,13 @@ enum command_kind {
     COMMAND_PAUSE,     /* let the GPU drain; unless `force`, the next call opens the gate again */
     COMMAND_SAVE,      /* bring the images up to date, through the movers' channels */
     COMMAND_CLOSE,     /* make the pause binding, if no call has come since */
-    COMMAND_RETURN,    /* unmap what is borrowed from the workload's other processes, until COMMAND_OPEN */
+    COMMAND_RETURN,    /* unmap what is borrowed from the workload's other processes */
     COMMAND_EVICT,     /* free at least `bytes` on each device, saving first what is not saved */
     COMMAND_TO_DRIVER, /* the driver's lock comes next */
     /* Steps of a resume, and the way back from a suspend that failed. */
     COMMAND_FROM_DRIVER,
     COMMAND_LOAD, /* with a `timeout`, wait that long for room that another workload is making */
+    COMMAND_BORROW,
     COMMAND_OPEN,
     /* Notices, which have no outcome. The serial of the first three is the ask's. */
     NOTICE_GRANT,

@@ -26,18 +26,22 @@ bool spec_name_valid(const char *name);
 /* A valid name made from a command, such as "train.py" from "./train.py". */
 void spec_name_from(const char *command, char name[static SPEC_NAME_SIZE]);
 
+/* A real context takes some hundreds of MiB whatever the card, and a framework's kernels as much again. */
+#define SMALLEST_REAL_CARD (3 * GIB)
+
 /* The size that a workload is shown for a card. The rest is for contexts and the driver's own allocations. */
 static inline uint64_t spec_shown(const struct spec *spec, uint64_t card)
 {
     if (spec->memory)
         return lesser(spec->memory, card);
-    return excess(card, greater(card / 16, 16 * MIB)) / (2 * MIB) * (2 * MIB);
+    uint64_t least = card < SMALLEST_REAL_CARD ? 16 * MIB : lesser(card / 5, 3 * GIB);
+    return excess(card, greater(card / 16, least)) / (2 * MIB) * (2 * MIB);
 }
 
 /* What to reserve for a context that does not exist yet. */
 static inline uint64_t context_estimate(uint64_t card)
 {
-    return round_up(lesser(card / 50, GIB), 2 * MIB);
+    return round_up(greater(lesser(card / 50, GIB), card < SMALLEST_REAL_CARD ? 0 : 256 * MIB), 2 * MIB);
 }
 
 /* What to keep free for a mover that has yet to start. */

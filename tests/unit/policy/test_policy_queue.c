@@ -141,7 +141,7 @@ TEST(a_restore_waits_for_allocations_under_way_and_lets_no_new_one_pass)
 
 TEST(a_restore_that_may_be_under_way_holds_others_back)
 {
-    released(10)->report.unsettled = true;
+    released(10)->report.holds_card = true;
     struct actor *neighbour = asking(0, 1);
     step(0, 0);
     assert_waits(neighbour, WAIT_RESTORE);
