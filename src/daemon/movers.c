@@ -274,10 +274,13 @@ static bool needed(size_t index)
             return true;
         if (index != CHECKPOINTER)
             continue;
-        /* Initialising CUDA takes a second or more, so once it has been needed it is kept. */
+        /* Initialising CUDA takes a second or more, so it starts wherever it may be needed, and is kept. */
         if (movers[index].watch ||
             (workload->policy.doing == ACTION_SUSPEND && workload->policy.target == STATE_RELEASED))
             return true;
+        for (size_t gpu = 0; gpu < node.cards.count; gpu++)
+            if (node.config.dedicated[gpu] && report->use[gpu].present && report->can_release)
+                return true;
         MEMBERS_EACH (member, workload)
             if (member->in_driver || !member->preloaded)
                 return true;
