@@ -33,8 +33,7 @@ target_link_libraries(gpudoze-mover mover)
 
 file(GLOB preload_sources CONFIGURE_DEPENDS preload/*.c)
 add_library(preload SHARED ${preload_sources} preload/entry.S wire/channel.c wire/spec.c)
-set_target_properties(preload PROPERTIES OUTPUT_NAME gpudoze)
-target_compile_options(preload PRIVATE -include preload/oldlibc.h)
-# Before glibc 2.34, threads and dlopen were in libraries of their own.
-target_link_libraries(preload PRIVATE -Wl,--no-as-needed -l:libdl.so.2 -l:libpthread.so.0 -Wl,--as-needed)
+add_subdirectory(preload/oldlibc)
+set_target_properties(preload PROPERTIES OUTPUT_NAME gpudoze SKIP_BUILD_RPATH ON)
+target_link_libraries(preload PRIVATE old_dl old_pthread)
 target_link_options(preload PRIVATE -Wl,-z,now,-z,nodelete,-z,defs)

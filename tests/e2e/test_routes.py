@@ -86,3 +86,10 @@ def test_the_preload_library_loads_in_old_container_images(build):
     for version in versions:
         assert re.fullmatch(r"GLIBC_[\d.]+", version)
         assert [int(part) for part in version.removeprefix("GLIBC_").split(".")] <= [2, 17], version
+
+    # An old loader refuses a function that is not in the very file that the link named.
+    files = dict(re.findall(r"File: (\S+)(.*?)(?=File: |\Z)", wanted, re.DOTALL))
+    symbols = readelf("--dyn-syms")
+    for function, file in [("dlopen", "libdl.so.2"), ("pthread_create", "libpthread.so.0")]:
+        index = re.search(rf" {function}@\S+ \((\d+)\)", symbols)[1]
+        assert re.search(rf"Version: {index}\b", files[file]), function
