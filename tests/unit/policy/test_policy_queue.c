@@ -147,6 +147,39 @@ TEST(a_restore_that_may_be_under_way_holds_others_back)
     assert_waits(neighbour, WAIT_RESTORE);
 }
 
+TEST(a_hold_on_the_card_ends_with_the_report_and_spares_other_cards)
+{
+    struct actor *chat = busy(10), *neighbour = asking(0, 1), *stranger = busy(0);
+    chat->report.holds_card = true;
+    place(stranger, 1, 0);
+    stranger->report.use[1].asked = UNIT;
+    step(0, 1);
+    assert_action(stranger, ACTION_GRANT);
+    assert_waits(neighbour, WAIT_RESTORE);
+    chat->report.holds_card = false;
+    step(0, 1);
+    assert_action(neighbour, ACTION_GRANT);
+}
+
+TEST(one_that_is_only_unsettled_holds_nobody_back_and_keeps_no_room)
+{
+    struct actor *chat = released(100), *neighbour = asking(0, 100);
+    chat->report.unsettled = true;
+    step(0, 1);
+    assert_action(neighbour, ACTION_GRANT);
+}
+
+TEST(one_that_is_unsettled_is_evicted_only_once_it_has_settled)
+{
+    struct actor *chat = saved(100);
+    chat->report.unsettled = true;
+    asking(0, 50);
+    step(0, 0);
+    chat->report.unsettled = false;
+    step(0, 1);
+    assert_suspended(chat, STATE_PARKED, 27);
+}
+
 TEST(alone_and_too_large_gets_the_drivers_answer_after_a_moment)
 {
     struct actor *greedy = asking(100, 27);
@@ -307,6 +340,9 @@ int main(void)
         SCENE(a_restore_holds_back_its_own_gpu_only),
         SCENE(a_restore_waits_for_allocations_under_way_and_lets_no_new_one_pass),
         SCENE(a_restore_that_may_be_under_way_holds_others_back),
+        SCENE(a_hold_on_the_card_ends_with_the_report_and_spares_other_cards),
+        SCENE(one_that_is_only_unsettled_holds_nobody_back_and_keeps_no_room),
+        SCENE(one_that_is_unsettled_is_evicted_only_once_it_has_settled),
         SCENE(alone_and_too_large_gets_the_drivers_answer_after_a_moment),
         SCENE(alone_and_refused_thrice_gets_the_drivers_answer),
         SCENE(one_that_a_running_neighbour_blocks_waits_however_long),

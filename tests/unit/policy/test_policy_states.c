@@ -156,6 +156,46 @@ TEST(nothing_is_done_to_one_whose_state_the_driver_has_yet_to_tell)
     step(0, 1);
 }
 
+TEST(compaction_parks_all_of_it_even_in_its_turn_and_its_call_brings_it_back)
+{
+    struct actor *chat = in_turn(50);
+    chat->report.wants_compaction = true;
+    step(0, 1);
+    assert_suspended(chat, STATE_PARKED, 50);
+    assert_true(action_on(chat).force);
+    assert_false(action_on(chat).by_hold);
+    step(0, 0);
+
+    chat->report.wants_compaction = false;
+    chat->report.wants_wake = true;
+    complete(chat);
+    step(0, 1);
+    assert_action(chat, ACTION_RESUME);
+}
+
+TEST(compaction_is_not_done_to_one_that_cannot_be_parked_or_is_unsettled_or_held)
+{
+    struct actor *unparkable = busy(10), *unsettled = busy(10), *held = busy(10);
+    unparkable->report.can_park = false;
+    unsettled->report.unsettled = true;
+    hold(held, STATE_SAVED);
+    step(0, 1);
+    complete(held);
+    unparkable->report.wants_compaction = unsettled->report.wants_compaction = held->report.wants_compaction = true;
+    step(MINUTE, 0);
+}
+
+TEST(a_failed_compaction_is_retried_after_a_pause)
+{
+    struct actor *chat = busy(50);
+    chat->report.wants_compaction = true;
+    step(0, 1);
+    refuse(chat, RESULT_FAILED);
+    step(0, 0);
+    step(scene.actions.next_reading - scene.now, 1);
+    assert_suspended(chat, STATE_PARKED, 50);
+}
+
 TEST(states_are_named_as_users_type_them)
 {
     struct error err;
@@ -185,6 +225,9 @@ int main(void)
         SCENE(unholding_leaves_it_away_and_resuming_brings_it_back_unasked),
         SCENE(one_held_at_saved_still_gives_way),
         SCENE(nothing_is_done_to_one_whose_state_the_driver_has_yet_to_tell),
+        SCENE(compaction_parks_all_of_it_even_in_its_turn_and_its_call_brings_it_back),
+        SCENE(compaction_is_not_done_to_one_that_cannot_be_parked_or_is_unsettled_or_held),
+        SCENE(a_failed_compaction_is_retried_after_a_pause),
         SCENE(states_are_named_as_users_type_them),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
