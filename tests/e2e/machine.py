@@ -5,6 +5,7 @@ import itertools
 import json
 import os
 import re
+import shlex
 import signal
 import subprocess
 from pathlib import Path
@@ -208,6 +209,15 @@ class Machine:
         self.daemon = daemon
         return daemon
 
+    def reload_daemon(self, **settings):
+        def reloads():
+            return self.daemon.log.read_text().count("reloaded")
+
+        before = reloads()
+        self.configure(**settings)
+        self.daemon.send_signal(signal.SIGHUP)
+        wait_until(lambda: reloads() > before, "the daemon to reload")
+
     def stop_daemon(self):
         self.daemon.terminate()
         assert self.daemon.wait(PATIENCE) == 0, self.daemon.log.read_text()
@@ -245,6 +255,17 @@ class Machine:
     def run(self, name, *flags, tool="workload", arguments=(), **options):
         """Starts a scriptable workload with `gpudoze run FLAGS`."""
         return self._program(name, [*self._under_gpudoze(name, flags), self.tool(tool), *arguments], **options)
+
+    def run_at_terminal(self, name):
+        """Starts one as a job of an interactive shell. What is sent to it is typed at their terminal."""
+        (keyboard, terminal), (answers, theirs) = os.openpty(), os.pipe()
+        argv = ["setsid", "--ctty", "bash", "--norc", "--noediting", "+o", "history", "-i"]
+        shell = self.spawn(argv, name, stdin=terminal, stdout=terminal, pass_fds=[theirs])
+        os.close(terminal)
+        os.close(theirs)
+        job = shlex.join(map(str, [*self._under_gpudoze(name, ()), self.tool("workload")]))
+        os.write(keyboard, f"{job} >&{theirs}\n".encode())
+        return self._attach(name, os.fdopen(keyboard, "wb", 0), os.fdopen(answers, "rb", 0), shell)
 
     def outside(self, env=None, **options):
         """Starts one without gpudoze."""

@@ -70,6 +70,15 @@ def kill(pid):
     wait_until(lambda: not alive(pid), f"process {pid} to die")
 
 
+def wait_until_stopped(pid):
+    wait_until(lambda: run_state(pid) == "T", f"process {pid} to stop")
+
+
+def stop(pid):
+    os.kill(pid, signal.SIGSTOP)
+    wait_until_stopped(pid)
+
+
 def open_files(pid):
     """Maps /proc/PID/fd/N to what it names."""
     files = {}

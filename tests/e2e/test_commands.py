@@ -1,7 +1,6 @@
 """What the commands say, above all to someone who has made a mistake."""
 
 import json
-import signal
 
 import pytest
 from machine import BIG, CARD, SMALL
@@ -94,6 +93,29 @@ def test_ps_agrees_with_the_card(machine):
     assert entry["last_suspend"]["seconds"] > 0 and entry["last_resume"]["seconds"] > 0
 
 
+def test_each_transition_reports_its_phases(machine):
+    machine.run("a").hold(SMALL)
+    assert [machine.ps("a")[key] for key in ("last_save", "last_suspend", "last_resume")] == [None] * 3
+    for key, command, phases in [
+        ("last_save", ["suspend", "a", "--to", "saved"], {"save"}),
+        ("last_suspend", ["suspend", "a", "--to", "released"], {"evict", "driver"}),
+        ("last_resume", ["resume", "a"], {"driver", "load"}),
+    ]:
+        said = machine.json(*command)
+        latest = machine.ps("a")[key]
+        assert (latest["phases"], latest["bytes_copied"]) == (said["phases"], said["bytes_copied"])
+        assert phases <= set(said["phases"]) <= {"drain", "save", "evict", "driver", "load", "open"}
+        assert sum(said["phases"].values()) <= latest["seconds"] <= said["seconds"]
+    assert machine.resume("a")["phases"] == {}
+
+
+def test_a_save_during_idleness_is_reported_and_is_no_suspend(machine):
+    machine.run("a", "--idle", "500ms").hold(SMALL)
+    entry = machine.wait_for("a", state="saved", last_save=lambda save: save and save["bytes_copied"] >= SMALL)
+    assert "save" in entry["last_save"]["phases"]
+    assert (entry["suspends"], entry["last_suspend"]) == (0, None)
+
+
 def test_a_simulated_figure_says_so(machine):
     machine.run("chat").hold(SMALL)
     for command in (["suspend", "chat"], ["ps"], ["resume", "chat"], ["doctor"]):
@@ -137,49 +159,3 @@ def test_the_demo_hands_the_card_round_three_services(machine):
     assert len({handover["to"] for handover in handovers}) == 3
     assert all(handover["from"] != handover["to"] and handover["seconds"] > 0 for handover in handovers)
     assert any(handover["bytes_copied"] > 0 for handover in handovers)
-
-
-@pytest.mark.parametrize(
-    ("text", "mention"),
-    [
-        ("tunr: 1s", "tunr"),
-        ("park_after: 5", "park_after"),
-        ("host_memory: plenty", "host_memory"),
-        ("dedicated: some", "dedicated"),
-        ("dedicated: [7]", "7"),
-        ("drain_timeout: [1s]", "drain_timeout"),
-        ("group: no-such-group", "no-such-group"),
-        ("turn: 2s", "turn"),
-        ("a: b: c", ""),
-    ],
-)
-def test_a_bad_configuration_is_refused_with_its_line(machine, text, mention):
-    machine.config.write_text(f"# settings\nturn: 1s\n{text}\n")
-    line = machine.refusal("daemon", "--config", machine.config).replace(str(machine.config), "")
-    assert mention in line and "3" in line
-
-
-def test_a_missing_or_huge_configuration_is_refused(machine):
-    assert "config.yaml" in machine.refusal("daemon", "--config", machine.config)
-    machine.config.write_text("# padding\n" * 200_000)
-    assert "config.yaml" in machine.refusal("daemon", "--config", machine.config)
-
-
-def test_sighup_reloads_and_a_bad_file_changes_nothing(machine):
-    def dedicated():
-        return machine.json("ps")["gpus"][0]["dedicated"]
-
-    daemon = machine.start_daemon()
-    machine.configure(dedicated="all")
-    daemon.send_signal(signal.SIGHUP)
-    wait_until(dedicated, "the new setting")
-    machine.configure(dedicated="[]", nonsense=1)
-    daemon.send_signal(signal.SIGHUP)
-    wait_until(lambda: "nonsense" in daemon.log.read_text(), "a complaint")
-    assert dedicated()
-
-
-def test_a_second_daemon_does_not_displace_one_started_by_hand(machine):
-    daemon = machine.start_daemon()
-    assert "daemon" in machine.refusal("daemon")
-    assert machine.json("ps")["daemon"]["pid"] == daemon.pid

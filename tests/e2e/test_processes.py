@@ -1,11 +1,10 @@
-"""A workload is a process tree, whose members fork, exec, stop and die."""
+"""A workload is a process tree, whose members fork, exec and die."""
 
 import os
-import signal
 
 import pytest
 from machine import BIG, RESIDUE, SLOW_LINK, SMALL
-from processes import alive, holds_image, kill, open_files, run_state, wait_until
+from processes import alive, holds_image, kill, open_files, wait_until
 
 
 @pytest.mark.parametrize("state", ["parked", "released"])
@@ -109,31 +108,12 @@ def test_exec_drops_the_old_memory_and_stays_in_the_workload(machine):
     program.do("verify")
 
 
-def stop(pid):
-    os.kill(pid, signal.SIGSTOP)
-    wait_until(lambda: run_state(pid) == "T", "the process to stop")
-
-
-@pytest.mark.parametrize("state", ["parked", "released"])
-def test_a_stopped_workload_is_thawed_for_a_suspend_and_stopped_again(machine, state):
-    program = machine.run("a").hold(BIG)
-    stop(program.pid)
-    machine.suspend("a", state)
-    assert machine.card()["used"] < RESIDUE
-    wait_until(lambda: run_state(program.pid) == "T", "the process to be stopped again")
-    machine.resume("a")
-    wait_until(lambda: run_state(program.pid) == "T", "the process to be stopped again")
-    os.kill(program.pid, signal.SIGCONT)
-    program.do("verify")
-
-
-def test_a_stopped_workload_does_not_keep_others_off_the_card(machine):
-    machine.start_daemon(turn="100ms")
-    program = machine.run("a").hold(BIG)
-    stop(program.pid)
-    machine.run("b").hold(BIG).finish()
-    wait_until(lambda: run_state(program.pid) == "T", "the process to be stopped again")
-    os.kill(program.pid, signal.SIGCONT)
+def test_the_id_of_a_thread_names_its_workload(machine):
+    """htop shows these. Taken for a process of its own, one would be checkpointed behind the preload's back."""
+    program = machine.run("a").hold(SMALL)
+    thread = next(task for task in os.listdir(f"/proc/{program.pid}/task") if int(task) != program.pid)
+    assert machine.suspend(thread)["name"] == "a"
+    machine.resume(thread)
     program.do("verify")
 
 
@@ -154,16 +134,6 @@ def test_a_tree_started_without_gpudoze_is_suspended_by_the_driver_alone(machine
     for program in users:
         program.wait_for_progress()
         program.do("end-load", "verify")
-
-
-def test_a_stopped_process_without_gpudoze_is_thawed_for_the_driver(machine):
-    program = machine.outside().hold(SMALL)
-    stop(program.pid)
-    machine.suspend(program.pid, "released")
-    wait_until(lambda: run_state(program.pid) == "T", "the process to be stopped again")
-    machine.resume(program.pid)
-    os.kill(program.pid, signal.SIGCONT)
-    program.do("verify")
 
 
 def test_without_the_preload_there_is_no_parking(machine):

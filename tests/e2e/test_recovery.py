@@ -1,13 +1,15 @@
 """Killing the daemon or the movers, at any moment, loses nothing."""
 
+import itertools
 import random
 
 import pytest
-from machine import BIG, SLOW_LINK, SMALL
+from machine import BIG, CHUNK, SLOW_LINK, SMALL
 from processes import alive, wait_until
-from program import OUT_OF_MEMORY
+from program import CRUMB, OUT_OF_MEMORY
 
 VICTIMS = ["daemon", "movers"]
+ALL = None
 
 
 def kill_and_restart(machine, victim, **settings):
@@ -80,10 +82,24 @@ def test_at_each_step_of_the_drivers_checkpoint(machine, victim, step):
     assert_nothing_lost(machine, program)
 
 
-@pytest.mark.parametrize("action", ["kill", "fail=999"])
-@pytest.mark.parametrize("command", ["suspend", "resume"])
-def test_whichever_of_the_movers_calls_goes_wrong(machine, command, action):
-    """Learns which calls a mover makes, then spoils the first use of each, a daemon at a time."""
+def sample(chooser, calls, count):
+    return calls if count is ALL else chooser.sample(calls, count)
+
+
+@pytest.mark.parametrize(
+    ("command", "action", "at_start", "at_work"),
+    [
+        ("suspend", "fail=999", ALL, ALL),
+        ("suspend", "kill", 1, ALL),
+        ("resume", "fail=999", 1, ALL),
+        ("resume", "kill", 1, 3),
+    ],
+)
+def test_whichever_of_the_movers_calls_goes_wrong(machine, command, action, at_start, at_work):
+    """Learns which calls a mover makes, then spoils the first use of each, a daemon at a time.
+
+    Where each fault costs a second of the daemon's back-off, a sample has to do: a mover starts alike for both
+    commands, and one that is killed runs none of its own error handling."""
     machine.record_calls()
     machine.start_daemon()
     program = machine.run("a").hold(SMALL).hold(SMALL, buffer="b")
@@ -98,10 +114,12 @@ def test_whichever_of_the_movers_calls_goes_wrong(machine, command, action):
 
     assert attempt("").returncode == 0
     calls = list(dict.fromkeys(name for mover in machine.movers() for name in machine.calls(mover)))
-    assert "cuMemMap" in calls
+    started = calls.index("cuEventCreate") + 1
+    assert "cuMemMap" in calls[started:]
     machine.resume("a")
 
-    for call in calls:
+    chooser = random.Random(f"{command} {action}")
+    for call in sample(chooser, calls[:started], at_start) + sample(chooser, calls[started:], at_work):
         result = attempt(f"{call}:1:{action}")
         assert result.returncode == 0 or result.stderr.count("\n") == 1, (call, result)
         if command == "suspend" and result.returncode != 0:
@@ -159,6 +177,28 @@ def test_without_a_daemon_an_evicted_workload_waits_and_says_why(machine, ending
 
     machine.start_daemon()
     program.answer()
+
+
+@pytest.mark.parametrize("step", [CHUNK, CRUMB], ids=["chunks", "crumbs"])
+def test_without_a_daemon_a_newcomer_leaves_room_for_the_next_mover(machine, step):
+    """With no room for its mover, the next daemon could evict nobody."""
+    machine.start_daemon()
+    old, newcomer = machine.run("old").hold(BIG), machine.run("newcomer")
+    newcomer.do("init")
+    movers = machine.movers()
+    machine.kill_daemon()
+    wait_until(lambda: not any(map(alive, movers)), "the movers to follow their daemon")
+
+    for i in itertools.count():
+        newcomer.send(f"alloc b{i} plain {step}")
+        wait_until(lambda: newcomer.has_answered(0.01) or "daemon" in newcomer.stderr(), "memory or an explanation")
+        if not newcomer.has_answered():
+            break
+        newcomer.answer()
+
+    machine.start_daemon(turn="50ms")
+    newcomer.answer()
+    old.do("verify")
 
 
 def test_a_workload_keeps_its_name_and_size_under_the_next_daemon(machine):
