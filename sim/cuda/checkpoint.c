@@ -12,6 +12,9 @@
 
 static CUprocessState state;
 
+/* A restore has failed. Driver 580 is reported to go on answering CHECKPOINTED then, so the state does not show it. */
+static bool ruined;
+
 static void dawdle(const struct request *request)
 {
     sleep_until(time_now() + request->delay_ms * MILLISECOND);
@@ -90,7 +93,7 @@ static CUresult move_devices(const struct request *request)
 
 static CUresult restore(const struct request *request)
 {
-    if (state == CU_PROCESS_STATE_FAILED)
+    if (ruined)
         return CUDA_ERROR_OPERATING_SYSTEM;
     if (state != CU_PROCESS_STATE_CHECKPOINTED)
         return CUDA_ERROR_ILLEGAL_STATE;
@@ -99,7 +102,7 @@ static CUresult restore(const struct request *request)
         return result;
 
     /* From here on, a failure is for good. */
-    state = CU_PROCESS_STATE_FAILED;
+    ruined = true;
     result = contexts_place();
     if (result)
         return result;
@@ -109,6 +112,7 @@ static CUresult restore(const struct request *request)
         return CUDA_ERROR_OUT_OF_MEMORY;
     }
     blocks_refill();
+    ruined = false;
     state = CU_PROCESS_STATE_LOCKED;
     return CUDA_SUCCESS;
 }

@@ -105,7 +105,7 @@ static void a_restore_without_room_is_fatal(void)
     assert_int_equal(used(0), 0);
     FAILS(cuCheckpointProcessRestore(target.pid, NULL), OPERATING_SYSTEM);
     FAILS(cuCheckpointProcessUnlock(target.pid, NULL), ILLEGAL_STATE);
-    assert_int_equal(state_of(target.pid), CU_PROCESS_STATE_FAILED);
+    assert_int_equal(state_of(target.pid), CU_PROCESS_STATE_CHECKPOINTED);
     peer_kill(target);
 }
 

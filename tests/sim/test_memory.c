@@ -300,6 +300,24 @@ static void peer_access_does_not_cover_mappings(void)
     FAILS(cuCtxSynchronize(), ILLEGAL_ADDRESS);
 }
 
+static void only_the_peer_calls_copy_between_mappings_on_two_devices(void)
+{
+    CUcontext far_context = start_cuda(1), near_context = start_cuda(0);
+    CUdeviceptr near = map(create(0, 2 * MIB), 2 * MIB), far = reserve(2 * MIB);
+    OK(cuMemMap(far, 2 * MIB, 0, create(1, 2 * MIB), 0));
+    OK(grant(far, 2 * MIB, 1, READ_WRITE));
+    write_pattern(near, MIB, 7);
+    FAILS(cuMemcpy(far, near, MIB), INVALID_VALUE);
+    FAILS(cuMemcpyAsync(near, far, MIB, NULL), INVALID_VALUE);
+    FAILS(cuMemcpyDtoD_v2(near, far, MIB), INVALID_VALUE);
+    FAILS(cuMemcpyDtoDAsync_v2(far, near, MIB, NULL), INVALID_VALUE);
+
+    OK(cuMemcpyPeer(far, far_context, near, near_context, MIB));
+    OK(grant(far, 2 * MIB, 0, READ_WRITE));
+    OK(cuMemcpy(near + MIB, far, MIB));
+    check_pattern(near + MIB, MIB, 7);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -318,6 +336,7 @@ int main(void)
         ISOLATED(unmapping_does_not_wait_and_the_kernel_dies),
         ISOLATED(another_device_needs_peer_access),
         ISOLATED(peer_access_does_not_cover_mappings),
+        ISOLATED(only_the_peer_calls_copy_between_mappings_on_two_devices),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
