@@ -1,6 +1,6 @@
 add_kernels(workload_kernels kernels.c)
 
-add_library(workload_core STATIC outcome.c gpu.c buffer.c style.c load.c queries.c commands.c)
+add_library(workload_core STATIC outcome.c gpu.c buffer.c style.c pool.c load.c queries.c commands.c)
 target_include_directories(workload_core PUBLIC .)
 target_link_libraries(workload_core PUBLIC workload_kernels Threads::Threads ${CMAKE_DL_LIBS})
 

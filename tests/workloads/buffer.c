@@ -59,16 +59,28 @@ void buffer_forget(struct buffer *buffer)
     *buffer = (struct buffer){0};
 }
 
+static const struct {
+    const char *name;
+    enum kernel fill;
+} seeded_kinds[] = {
+    [CONTENT_SEEDED] = {"seed", KERNEL_FILL},
+    [CONTENT_BF16] = {"bf16", KERNEL_FILL_BF16},
+    [CONTENT_FP16] = {"fp16", KERNEL_FILL_FP16},
+};
+
 bool buffer_expect(struct buffer *buffer, const char *kind, uint64_t value)
 {
-    if (!strcmp(kind, "seed")) {
-        buffer->content = CONTENT_SEEDED;
+    size_t content = CONTENT_SEEDED;
+    while (content < COUNT(seeded_kinds) && strcmp(kind, seeded_kinds[content].name) != 0)
+        content++;
+    if (content < COUNT(seeded_kinds)) {
+        buffer->content = content;
         buffer->base = value;
     } else if (!strcmp(kind, "constant") && value <= UINT32_MAX) {
         buffer->content = CONTENT_CONSTANT;
         buffer->base = value << 32 | value;
     } else {
-        return FAIL("contents are 'seed N' or 'constant N', the latter of 32 bits");
+        return FAIL("contents are 'seed N', 'bf16 N', 'fp16 N' or 'constant N', the last of 32 bits");
     }
     memset(buffer->added, 0, buffer_blocks(buffer) * sizeof *buffer->added);
     buffer->patch_count = 0;
@@ -80,8 +92,8 @@ bool buffer_fill(struct buffer *buffer, const char *kind, uint64_t value)
     if (!buffer_expect(buffer, kind, value))
         return false;
     bool queued;
-    if (buffer->content == CONTENT_SEEDED)
-        queued = kernel_launch(KERNEL_FILL, gpu->stream, buffer->address, buffer->size, value);
+    if (buffer->content != CONTENT_CONSTANT)
+        queued = kernel_launch(seeded_kinds[buffer->content].fill, gpu->stream, buffer->address, buffer->size, value);
     else if (value == 0)
         queued = CU(cuMemsetD8Async, buffer->address, 0, buffer->size, gpu->stream);
     else
@@ -120,9 +132,12 @@ subtract_model(const struct buffer *buffer, uint64_t first, uint64_t count, uint
         if (buffer->patches[i].index - first < count)
             words[buffer->patches[i].index - first] -= buffer->patches[i].added;
     uint64_t base = buffer->base, any = 0;
-    bool seeded = buffer->content == CONTENT_SEEDED;
+    bool seeded = buffer->content == CONTENT_SEEDED, constant = buffer->content == CONTENT_CONSTANT;
     for (uint64_t i = 0; i < count; i++) {
-        words[i] -= (seeded ? pattern_word(base, first + i) : base) + buffer->added[(first + i) / BLOCK_WORDS];
+        uint64_t word = constant ? base
+                        : seeded ? pattern_word(base, first + i)
+                                 : weights_word(base, first + i, buffer->content == CONTENT_FP16);
+        words[i] -= word + buffer->added[(first + i) / BLOCK_WORDS];
         any |= words[i];
     }
     return any;
@@ -157,16 +172,62 @@ bool span_verify(struct span span, CUstream stream)
     return ok;
 }
 
-bool buffer_flip(struct buffer *buffer, uint64_t bit)
+static bool read_word(const struct buffer *buffer, uint64_t index, uint64_t *word)
 {
-    uint64_t index = bit / 64, before;
-    if (index >= buffer->size / WORD_BYTES || buffer->patch_count == MAX_PATCHES)
-        return FAIL("cannot flip bit %" PRIu64 " of %s", bit, buffer->name);
-    CUdeviceptr address = buffer->address + index * WORD_BYTES;
-    if (!CU(cuStreamSynchronize, gpu->stream) || !CU(cuMemcpyDtoH, &before, address, sizeof before))
-        return false;
-    uint64_t after = before ^ UINT64_C(1) << bit % 64;
+    if (index >= buffer->size / WORD_BYTES)
+        return FAIL("%s has no word %" PRIu64, buffer->name, index);
+    return CU(cuStreamSynchronize, gpu->stream) &&
+           CU(cuMemcpyDtoH, word, buffer->address + index * WORD_BYTES, sizeof *word);
+}
+
+static bool change_word(struct buffer *buffer, uint64_t index, uint64_t before, uint64_t after)
+{
+    if (buffer->patch_count == MAX_PATCHES)
+        return FAIL("%s has had %d words changed already", buffer->name, MAX_PATCHES);
     buffer->patches[buffer->patch_count++] = (struct patch){index, after - before};
     /* A copy from pageable memory may return before it has landed. */
-    return CU(cuMemcpyHtoD, address, &after, sizeof after) && CU(cuStreamSynchronize, NULL);
+    return CU(cuMemcpyHtoD, buffer->address + index * WORD_BYTES, &after, sizeof after) &&
+           CU(cuStreamSynchronize, NULL);
+}
+
+bool buffer_flip(struct buffer *buffer, uint64_t bit)
+{
+    uint64_t word;
+    return read_word(buffer, bit / 64, &word) && change_word(buffer, bit / 64, word, word ^ UINT64_C(1) << bit % 64);
+}
+
+bool buffer_swap(struct buffer *buffer, uint64_t first_index, uint64_t second_index)
+{
+    uint64_t one, other;
+    return read_word(buffer, first_index, &one) && read_word(buffer, second_index, &other) &&
+           (one != other || FAIL("the words are equal")) && change_word(buffer, first_index, one, other) &&
+           change_word(buffer, second_index, other, one);
+}
+
+static bool copy_by(const char *call, CUdeviceptr to, CUdeviceptr from, uint64_t size)
+{
+    if (!strcmp(call, "unified-async"))
+        return CU(cuMemcpyAsync, to, from, size, gpu->stream);
+    if (!strcmp(call, "device-async"))
+        return CU(cuMemcpyDtoDAsync, to, from, size, gpu->stream);
+    /* Between device addresses even these may return early, and our stream does not wait for theirs. */
+    if (!strcmp(call, "unified"))
+        return CU(cuCtxSynchronize) && CU(cuMemcpy, to, from, size) && CU(cuCtxSynchronize);
+    if (!strcmp(call, "device"))
+        return CU(cuCtxSynchronize) && CU(cuMemcpyDtoD, to, from, size) && CU(cuCtxSynchronize);
+    return FAIL("unknown way to copy '%s'", call);
+}
+
+bool buffer_copy(struct buffer *to, const struct buffer *from, const char *call)
+{
+    if (to == from || to->size != from->size)
+        return FAIL("a copy needs two buffers of one size");
+    if (!copy_by(call, to->address, from->address, to->size))
+        return false;
+    to->content = from->content;
+    to->base = from->base;
+    to->patch_count = from->patch_count;
+    memcpy(to->patches, from->patches, sizeof to->patches);
+    memcpy(to->added, from->added, buffer_blocks(to) * sizeof *to->added);
+    return true;
 }

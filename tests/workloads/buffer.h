@@ -21,7 +21,7 @@ struct buffer {
     CUmemGenericAllocationHandle *handles;
     size_t handle_count;
 
-    enum { CONTENT_UNDEFINED, CONTENT_CONSTANT, CONTENT_SEEDED } content;
+    enum { CONTENT_UNDEFINED, CONTENT_CONSTANT, CONTENT_SEEDED, CONTENT_BF16, CONTENT_FP16 } content;
     uint64_t base;   /* the constant word, or the seed */
     uint64_t *added; /* for each block */
     struct patch {
@@ -37,7 +37,8 @@ struct buffer *buffer_new(const char *name, const struct style *style, uint64_t 
 struct buffer *buffer_find(const char *name);
 void buffer_forget(struct buffer *buffer);
 
-/* `kind` is "seed" or "constant" (32 bits, repeated). The first changes the model alone, the second both sides. */
+/* `kind` is "seed", "bf16", "fp16" or "constant" (32 bits, repeated). The first changes the model alone, the second
+ * both sides. */
 bool buffer_expect(struct buffer *buffer, const char *kind, uint64_t value);
 bool buffer_fill(struct buffer *buffer, const char *kind, uint64_t value);
 
@@ -57,5 +58,9 @@ void span_expect_add(struct span span, uint64_t amount);
 /* Copies the span to the host and compares every byte with the model. */
 bool span_verify(struct span span, CUstream stream);
 
-/* Inverts one bit, with synchronous copies. */
+/* Invert one bit, and exchange two words, with synchronous copies. */
 bool buffer_flip(struct buffer *buffer, uint64_t bit);
+bool buffer_swap(struct buffer *buffer, uint64_t first_index, uint64_t second_index);
+
+/* `call` is "unified" or "device", which wait for the copy, or either with "-async", which queue it. */
+bool buffer_copy(struct buffer *to, const struct buffer *from, const char *call);

@@ -1,5 +1,6 @@
 #include "commands.h"
 
+#include <fcntl.h>
 #include <inttypes.h>
 #include <signal.h>
 #include <stdarg.h>
@@ -9,6 +10,7 @@
 #include <unistd.h>
 
 #include "load.h"
+#include "pool.h"
 #include "queries.h"
 #include "style.h"
 
@@ -50,7 +52,13 @@ static bool run_gpu(const struct call *call)
 
 static bool run_peer(const struct call *call)
 {
-    return gpu_enable_peer(call->numbers[0]);
+    return gpu_set_peer(call->numbers[0], strcmp(call->words[1], "off") != 0);
+}
+
+static bool run_switch(const struct call *call)
+{
+    (void)call;
+    return gpu_switch_stream();
 }
 
 static bool run_reset(const struct call *call)
@@ -92,7 +100,7 @@ static bool run_expect(const struct call *call)
     return buffer_expect(call->buffer, call->words[1], call->numbers[2]);
 }
 
-static bool run_add(const struct call *call)
+static bool queue_add(const struct call *call, bool on_copy)
 {
     uint64_t amount = call->numbers[1], offset = call->numbers[2], size = call->numbers[3];
     if (offset % BLOCK_BYTES || size % BLOCK_BYTES || offset >= call->buffer->size)
@@ -101,7 +109,7 @@ static bool run_add(const struct call *call)
         return FAIL("a graph holds %d launches at most", MAX_CAPTURED);
     uint64_t blocks = size ? size / BLOCK_BYTES : buffer_blocks(call->buffer);
     struct span span = buffer_span(call->buffer, offset / BLOCK_BYTES, blocks);
-    if (!span_queue_add(span, gpu->stream, amount))
+    if (!(on_copy ? pool_queue_add(span, amount) : span_queue_add(span, gpu->stream, amount)))
         return false;
     if (graph.capturing) {
         graph.adds[graph.count].span = span;
@@ -110,6 +118,43 @@ static bool run_add(const struct call *call)
         span_expect_add(span, amount);
     }
     return true;
+}
+
+static bool run_add(const struct call *call)
+{
+    return queue_add(call, false);
+}
+
+static bool run_add_on_copy(const struct call *call)
+{
+    return queue_add(call, true);
+}
+
+static bool run_copy(const struct call *call)
+{
+    const struct buffer *from = buffer_find(call->words[1]);
+    return from && buffer_copy(call->buffer, from, call->words[2]);
+}
+
+static bool run_swap(const struct call *call)
+{
+    return buffer_swap(call->buffer, call->numbers[1], call->numbers[2]);
+}
+
+static bool run_pool(const struct call *call)
+{
+    const char *verb = call->words[0];
+    if (!strcmp(verb, "create"))
+        return pool_create();
+    if (!strcmp(verb, "destroy"))
+        return pool_destroy();
+    if (!strcmp(verb, "trim"))
+        return pool_trim();
+    if (!strcmp(verb, "keep"))
+        return pool_set_threshold(call->numbers[1]);
+    if (!strcmp(verb, "reach"))
+        return pool_open_to_us(call->numbers[1]);
+    return *verb ? FAIL("unknown verb '%s'", verb) : pool_describe();
 }
 
 static bool run_flip(const struct call *call)
@@ -162,9 +207,10 @@ static bool run_poll(const struct call *call)
 
 static bool run_capture(const struct call *call)
 {
-    (void)call;
+    bool relaxed = !strcmp(call->words[0], "relaxed");
     graph.count = 0;
-    graph.capturing = CU(cuStreamBeginCapture, gpu->stream, CU_STREAM_CAPTURE_MODE_GLOBAL);
+    graph.capturing =
+        CU(cuStreamBeginCapture, gpu->stream, relaxed ? CU_STREAM_CAPTURE_MODE_RELAXED : CU_STREAM_CAPTURE_MODE_GLOBAL);
     return graph.capturing;
 }
 
@@ -258,6 +304,16 @@ static bool run_future(const struct call *call)
            CU(cuCtxSynchronize) && buffer_expect(call->buffer, "constant", 127);
 }
 
+/* Like a program that closes descriptors which are not its own, and then goes on opening files. */
+static bool run_reopen(const struct call *call)
+{
+    enum { FILES = 32 };
+    bool ok = close((int)call->numbers[0]) == 0;
+    for (int i = 0; ok && i < FILES; i++)
+        ok = open(call->words[1], O_RDWR | O_CREAT | O_CLOEXEC, 0600) >= 0;
+    return ok || FAIL("cannot reopen: %m");
+}
+
 static bool in_forked_child;
 
 /* The leak checker asks. In a child it would report the lost threads' memory, or wait for ever for their locks. */
@@ -308,23 +364,29 @@ static const struct command {
     {"pid", "", ": say the PID, without using CUDA", run_init, NO_CUDA | IN_LOAD},
     {"init", "", ": make the context, as any CUDA command would", run_init, IN_LOAD},
     {"gpu", "nW", "INDEX [created]: use this GPU, by its primary context or a created one", run_gpu, NO_CUDA},
-    {"peer", "n", "INDEX: enable access to that GPU's memory", run_peer, 0},
+    {"peer", "nW", "INDEX [off]: enable access to that GPU's memory, or disable it", run_peer, 0},
+    {"switch", "", ": use the other of two streams", run_switch, 0},
     {"reset", "", ": reset or destroy the context", run_reset, 0},
-    {"alloc", "wwn", "NAME plain|pitch|managed|pool|expandable|released|single|aliased|shareable SIZE", run_alloc, 0},
+    {"alloc", "wwn", "NAME plain|pitch|managed|pool|queued|expandable|released|single|aliased|shareable SIZE",
+     run_alloc, 0},
     {"free", "b", "NAME", run_free, 0},
     {"free-at", "n", "ADDRESS: pass any address to cuMemFree", run_free_at, 0},
     {"address", "b", "NAME", run_address, NO_CUDA},
-    {"fill", "bwn", "NAME seed|constant VALUE", run_fill, 0},
-    {"expect", "bwn", "NAME seed|constant VALUE: change only the model", run_expect, NO_CUDA},
+    {"fill", "bwn", "NAME seed|bf16|fp16|constant VALUE", run_fill, 0},
+    {"expect", "bwn", "NAME seed|bf16|fp16|constant VALUE: change only the model", run_expect, NO_CUDA},
     {"add", "bnNN", "NAME AMOUNT [OFFSET [SIZE]]: queue a kernel that adds to each word", run_add, 0},
+    {"add-on-copy", "bnNN", "NAME AMOUNT [OFFSET [SIZE]]: the same, in memory from the pool", run_add_on_copy, 0},
     {"flip", "bn", "NAME BIT", run_flip, 0},
+    {"swap", "bnn", "NAME INDEX INDEX: exchange two 64-bit words", run_swap, 0},
+    {"copy", "bww", "TO FROM unified|device|unified-async|device-async", run_copy, 0},
+    {"pool", "WN", "[create|destroy|trim|keep BYTES|reach GPU]: with no verb, say its attributes", run_pool, 0},
     {"verify", "B", "[NAME]: compare every byte with the model", run_verify, 0},
     {"sync", "", ": wait for the context's work", run_sync, IN_LOAD},
     {"pointer", "bN", "NAME [OFFSET]: ask about an address", run_pointer, IN_LOAD},
     {"meminfo", "", ": ask the driver for free and total memory", run_meminfo, IN_LOAD},
     {"nvml", "", ": ask NVML for the same", run_nvml, NO_CUDA | IN_LOAD},
     {"poll", "", ": make the harmless calls of an event loop", run_poll, IN_LOAD},
-    {"capture", "", ": start capturing 'add' commands into a graph", run_capture, 0},
+    {"capture", "W", "[relaxed]: start capturing 'add' commands into a graph", run_capture, 0},
     {"end-capture", "", "", run_end_capture, 0},
     {"replay", "", ": queue the graph", run_replay, 0},
     {"long-kernel", "", ": queue a kernel that runs until 'end-kernel'", run_long_kernel, 0},
@@ -336,6 +398,7 @@ static const struct command {
     {"accept", "wn", "NAME FD: map what another process shared", run_accept, 0},
     {"rdma", "b", "NAME: hand the memory to a network card", run_rdma, 0},
     {"future", "b", "NAME: fill by a function that only the simulator has", run_future, 0},
+    {"reopen", "nw", "FD PATH: close a descriptor, then open a file many times", run_reopen, NO_CUDA},
     {"fork", "W", "[exit]: start a child that does not use CUDA, and stays or exits", run_fork, NO_CUDA | IN_LOAD},
     {"exec", "", ": start this program afresh in the same process", run_exec, NO_CUDA | IN_LOAD},
 };

@@ -20,6 +20,7 @@
     X(cuCtxGetDevice, , 2000, )                  \
     X(cuCtxSynchronize, , 2000, )                \
     X(cuCtxEnablePeerAccess, , 4000, )           \
+    X(cuCtxDisablePeerAccess, , 4000, )          \
     X(cuModuleLoadData, , 2000, )                \
     X(cuModuleGetFunction, , 2000, )             \
     X(cuLaunchKernel, , 4000, _ptsz)             \
@@ -42,8 +43,20 @@
     X(cuMemFree, _v2, 3020, )                    \
     X(cuMemAllocAsync, , 11020, _ptsz)           \
     X(cuMemFreeAsync, , 11020, _ptsz)            \
+    X(cuMemAllocFromPoolAsync, , 11020, _ptsz)   \
+    X(cuDeviceGetDefaultMemPool, , 11020, )      \
+    X(cuMemPoolCreate, , 11020, )                \
+    X(cuMemPoolDestroy, , 11020, )               \
+    X(cuMemPoolGetAttribute, , 11020, )          \
+    X(cuMemPoolSetAttribute, , 11020, )          \
+    X(cuMemPoolSetAccess, , 11020, )             \
+    X(cuMemPoolTrimTo, , 11020, )                \
     X(cuMemHostAlloc, , 2020, )                  \
     X(cuMemHostGetDevicePointer, _v2, 3020, )    \
+    X(cuMemcpy, , 4000, _ptds)                   \
+    X(cuMemcpyAsync, , 4000, _ptsz)              \
+    X(cuMemcpyDtoD, _v2, 3020, _ptds)            \
+    X(cuMemcpyDtoDAsync, _v2, 3020, _ptsz)       \
     X(cuMemcpyHtoD, _v2, 3020, _ptds)            \
     X(cuMemcpyDtoH, _v2, 3020, _ptds)            \
     X(cuMemcpyDtoHAsync, _v2, 3020, _ptsz)       \

@@ -24,7 +24,8 @@ bool gpu_choose(uint64_t index, bool created)
 
 static bool load_kernels(void)
 {
-    static const char *const names[KERNEL_COUNT] = {"workload_fill", "workload_add", "workload_wait"};
+    static const char *const names[KERNEL_COUNT] = {"workload_fill", "workload_fill_bf16", "workload_fill_fp16",
+                                                    "workload_add", "workload_wait"};
     CUmodule module;
     bool ok = CU(cuModuleLoadData, &module, workload_kernels_ptx);
     for (size_t i = 0; ok && i < KERNEL_COUNT; i++)
@@ -58,16 +59,28 @@ bool gpu_reset(void)
 {
     bool ok = gpu->created ? CU(cuCtxDestroy, gpu->context) : CU(cuDevicePrimaryCtxReset, gpu->device);
     gpu->context = NULL;
+    gpu->other_stream = NULL;
     return ok;
 }
 
-bool gpu_enable_peer(uint64_t index)
+bool gpu_set_peer(uint64_t index, bool enabled)
 {
     if (!check_index(index))
         return false;
     if (!gpus[index].context)
         return FAIL("the peer has no context yet");
-    return CU(cuCtxEnablePeerAccess, gpus[index].context, 0);
+    return enabled ? CU(cuCtxEnablePeerAccess, gpus[index].context, 0)
+                   : CU(cuCtxDisablePeerAccess, gpus[index].context);
+}
+
+bool gpu_switch_stream(void)
+{
+    CUstream next = gpu->other_stream;
+    if (!next && !stream_open(&next))
+        return false;
+    gpu->other_stream = gpu->stream;
+    gpu->stream = next;
+    return true;
 }
 
 bool stream_open(CUstream *stream)

@@ -3,15 +3,16 @@
 
 #include "driver.h"
 
-enum kernel { KERNEL_FILL, KERNEL_ADD, KERNEL_WAIT, KERNEL_COUNT };
+enum kernel { KERNEL_FILL, KERNEL_FILL_BF16, KERNEL_FILL_FP16, KERNEL_ADD, KERNEL_WAIT, KERNEL_COUNT };
 
 struct gpu {
     CUdevice device;
     CUcontext context; /* null until used */
     bool created;      /* by cuCtxCreate, as opposed to the primary context */
     CUfunction kernels[KERNEL_COUNT];
-    CUstream stream;
+    CUstream stream, other_stream;
     CUevent event;
+    CUmemoryPool pool; /* null for the default one */
 };
 
 /* The GPU that commands act on. */
@@ -26,8 +27,11 @@ bool gpu_enter(void);
 /* Destroys or resets the chosen GPU's context. */
 bool gpu_reset(void);
 
-/* Lets the chosen GPU's kernels reach memory on another one. */
-bool gpu_enable_peer(uint64_t index);
+/* Lets the chosen GPU's kernels reach memory on another one, or stops that. */
+bool gpu_set_peer(uint64_t index, bool enabled);
+
+/* Makes the chosen GPU's other stream the one that commands use. */
+bool gpu_switch_stream(void);
 
 /* Gives a stream for this thread alone. */
 bool stream_open(CUstream *stream);

@@ -20,6 +20,23 @@ KERNEL void workload_fill(GLOBAL uint64_t *words, uint64_t count, uint64_t seed)
         words[i] = pattern_word(seed, i);
 }
 
+static inline void fill_weights(GLOBAL uint64_t *words, uint64_t count, uint64_t seed, int fp16)
+{
+    struct share share = my_share(count);
+    for (uint64_t i = share.first; i < share.end; i++)
+        words[i] = weights_word(seed, i, fp16);
+}
+
+KERNEL void workload_fill_bf16(GLOBAL uint64_t *words, uint64_t count, uint64_t seed)
+{
+    fill_weights(words, count, seed, 0);
+}
+
+KERNEL void workload_fill_fp16(GLOBAL uint64_t *words, uint64_t count, uint64_t seed)
+{
+    fill_weights(words, count, seed, 1);
+}
+
 KERNEL void workload_add(GLOBAL uint64_t *words, uint64_t count, uint64_t amount)
 {
     struct share share = my_share(count);

@@ -1,10 +1,13 @@
 #include "style.h"
 
+#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
 #include <sys/socket.h>
 #include <unistd.h>
+
+#include "pool.h"
 
 struct style {
     const char *name;
@@ -40,14 +43,24 @@ static bool free_plain(struct buffer *buffer)
     return CU(cuMemFree, buffer->address);
 }
 
+static bool allocate_queued(struct buffer *buffer)
+{
+    return pool_allocate(&buffer->address, buffer->size);
+}
+
+static bool free_queued(struct buffer *buffer)
+{
+    return pool_free(buffer->address);
+}
+
 static bool allocate_pool(struct buffer *buffer)
 {
-    return CU(cuMemAllocAsync, &buffer->address, buffer->size, gpu->stream) && CU(cuStreamSynchronize, gpu->stream);
+    return allocate_queued(buffer) && CU(cuStreamSynchronize, gpu->stream);
 }
 
 static bool free_pool(struct buffer *buffer)
 {
-    return CU(cuMemFreeAsync, buffer->address, gpu->stream) && CU(cuStreamSynchronize, gpu->stream);
+    return free_queued(buffer) && CU(cuStreamSynchronize, gpu->stream);
 }
 
 CUmemAllocationProp device_memory(void)
@@ -173,15 +186,11 @@ static bool close_legacy(struct buffer *buffer)
 }
 
 static const struct style styles[] = {
-    {"plain", allocate_plain, free_plain, true},
-    {"pitch", allocate_pitch, free_plain, true},
-    {"managed", allocate_managed, free_plain, true},
-    {"pool", allocate_pool, free_pool, false},
-    {"expandable", allocate_expandable, free_virtual, false},
-    {"released", allocate_released, free_virtual, false},
-    {"single", allocate_single, free_virtual, false},
-    {"aliased", allocate_aliased, free_virtual, false},
-    {"shareable", allocate_shareable, free_virtual, false},
+    {"plain", allocate_plain, free_plain, true},          {"pitch", allocate_pitch, free_plain, true},
+    {"managed", allocate_managed, free_plain, true},      {"pool", allocate_pool, free_pool, false},
+    {"queued", allocate_queued, free_queued, false},      {"expandable", allocate_expandable, free_virtual, false},
+    {"released", allocate_released, free_virtual, false}, {"single", allocate_single, free_virtual, false},
+    {"aliased", allocate_aliased, free_virtual, false},   {"shareable", allocate_shareable, free_virtual, false},
 };
 static const struct style opened = {"opened", NULL, close_legacy, true};
 static const struct style imported = {"imported", NULL, free_virtual, false};
@@ -241,6 +250,24 @@ static void parcel_init(struct parcel *parcel)
                                           .msg_controllen = sizeof parcel->control}};
 }
 
+/* A legacy handle is only bytes, so a pipe will do for it. A shell script can make nothing better. */
+static bool parcel_send(struct parcel *parcel, int fd)
+{
+    ssize_t size = parcel->message.msg_controllen ? sendmsg(fd, &parcel->message, 0)
+                                                  : write(fd, &parcel->body, sizeof parcel->body);
+    return size == sizeof parcel->body || FAIL("cannot send: %m");
+}
+
+static bool parcel_receive(struct parcel *parcel, int fd)
+{
+    ssize_t size = recvmsg(fd, &parcel->message, MSG_CMSG_CLOEXEC);
+    if (size < 0 && errno == ENOTSOCK) {
+        parcel->message.msg_controllen = 0;
+        size = read(fd, &parcel->body, sizeof parcel->body);
+    }
+    return size == sizeof parcel->body || FAIL("cannot receive: %m");
+}
+
 bool buffer_share(struct buffer *buffer, int socket)
 {
     struct parcel parcel;
@@ -258,7 +285,7 @@ bool buffer_share(struct buffer *buffer, int socket)
             return false;
         parcel.message.msg_controllen = 0;
     }
-    bool ok = sendmsg(socket, &parcel.message, 0) == sizeof parcel.body || FAIL("cannot send: %m");
+    bool ok = parcel_send(&parcel, socket);
     if (fd >= 0)
         close(fd);
     return ok;
@@ -278,8 +305,8 @@ bool buffer_accept(const char *name, int socket)
 {
     struct parcel parcel;
     parcel_init(&parcel);
-    if (recvmsg(socket, &parcel.message, MSG_CMSG_CLOEXEC) != sizeof parcel.body)
-        return FAIL("cannot receive: %m");
+    if (!parcel_receive(&parcel, socket))
+        return false;
     if (!parcel.message.msg_controllen) {
         struct buffer *buffer = buffer_new(name, &opened, parcel.body.size);
         return buffer &&
