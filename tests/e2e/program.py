@@ -3,6 +3,7 @@
 import itertools
 import os
 import select
+import socket
 
 from processes import PATIENCE, wait_until
 
@@ -21,6 +22,7 @@ class Program:
         self._answers = answers
         self._unread = b""
         self._sent = None
+        self.socket_ends = None
         self.pid = self.do("pid")["pid"]
 
     def send(self, command):
@@ -60,9 +62,9 @@ class Program:
         assert line.startswith("error "), f"{self.name} answered '{command}' with '{line}'"
         return int(line.split()[1])
 
-    def hold(self, size, style="plain", buffer="a"):
+    def hold(self, size, style="plain", buffer="a", kind="seed"):
         """Allocates and fills a buffer, with data unlike any other process's or buffer's."""
-        self.do(f"alloc {buffer} {style} {size}", f"fill {buffer} seed {next(SEEDS)}")
+        self.do(f"alloc {buffer} {style} {size}", f"fill {buffer} {kind} {next(SEEDS)}")
         return self
 
     def hold_crumbs(self, size):
@@ -70,6 +72,13 @@ class Program:
         for i in range(size // CRUMB):
             self.hold(CRUMB, buffer=f"crumb{i}")
         return self
+
+    def lend(self, buffer, *borrowers):
+        """Between programs from `connected`."""
+        sending, receiving = self.socket_ends
+        for borrower in borrowers:
+            self.do(f"share {buffer} {sending}")
+            borrower.do(f"accept {buffer} {receiving}")
 
     def wait_for_progress(self):
         """Waits until every thread of the load has done a whole round from now."""
@@ -89,3 +98,30 @@ class Program:
     def close(self):
         self.hang_up()
         self._answers.close()
+
+
+def connected(start):
+    """Returns the programs that start(pass_fds) does, able to lend each other memory."""
+    sending, receiving = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+    with sending, receiving:
+        ends = [sending.fileno(), receiving.fileno()]
+        programs = start(ends)
+    for program in programs:
+        program.socket_ends = ends
+    return programs
+
+
+def write_shared(buffer, writer, *readers):
+    """The readers must see the write, and can be asked to `verify` it again later."""
+    seed = next(SEEDS)
+    writer.do(f"fill {buffer} seed {seed}")
+    for reader in readers:
+        reader.do(f"expect {buffer} seed {seed}", f"verify {buffer}")
+
+
+def assert_shared(buffer, *programs):
+    """Each must still have what it had, and see what any other writes."""
+    for program in programs:
+        program.do("verify")
+    for writer in programs:
+        write_shared(buffer, writer, *(program for program in programs if program is not writer))

@@ -1,7 +1,10 @@
 """What need not cross the link does not, by the simulator's own counters."""
 
 import pytest
-from machine import BIG, CHUNK, MIB, OVERHEAD
+from machine import BIG, CHUNK, MIB, OVERHEAD, SLOW_LINK, SMALL
+
+WEIGHTS = 2 * SMALL
+CHUNK_WORDS = CHUNK // 8
 
 
 def measured_cycle(machine, program):
@@ -84,3 +87,58 @@ def test_host_memory_is_pinned_once(machine):
 def test_memory_that_cannot_be_pinned_is_copied_all_the_same(machine):
     machine.start_daemon(fault="cuMemHostRegister:1+:fail=2")
     assert measured_cycle(machine, machine.run("a").hold(BIG)) == (BIG, BIG)
+
+
+@pytest.mark.parametrize(("kind", "most"), [("bf16", 0.75), ("fp16", 0.92)])
+def test_weights_travel_packed_and_zeros_not_at_all(machine, kind, most):
+    program = machine.run("a").hold(WEIGHTS, buffer="weights", kind=kind)
+    program.do(f"alloc cache plain {2 * WEIGHTS}", "expect cache constant 0")
+    first_out, first_in = measured_cycle(machine, program)
+    assert WEIGHTS / 2 < first_out == first_in < most * WEIGHTS
+
+    program.do("add weights 1 5M 64K")
+    repeat_out, repeat_in = measured_cycle(machine, program)
+    assert 0 < repeat_out <= 0.1 * WEIGHTS
+    assert repeat_in < most * WEIGHTS
+
+
+def test_the_format_is_chosen_for_each_chunk(machine):
+    program = machine.run("a").hold(WEIGHTS, kind="bf16")
+    # It keeps each 16-bit value's exponent far from its neighbours', so that half is no longer like weights.
+    program.do(f"add a 0x6000400020000000 0 {WEIGHTS // 2}")
+    program.hold(SMALL, buffer="noise")
+    raw = WEIGHTS // 2 + SMALL
+    for moved in measured_cycle(machine, program):
+        assert raw + WEIGHTS / 4 < moved <= raw + 0.75 * WEIGHTS / 2
+
+
+@pytest.mark.parametrize("kind", ["seed", "bf16", "fp16"])
+def test_a_flipped_bit_and_swapped_words_are_noticed(machine, kind):
+    program = machine.run("a").hold(4 * CHUNK, kind=kind)
+    machine.cycle("a")
+    # The words share a vector, a strip, a tile, only a chunk, and nothing: each level of the hash must tell.
+    swaps = [(f"swap a 0 {distance}", 1) for distance in (1, 64, 2, CHUNK_WORDS // 2)]
+    for change, chunks in [("flip a 16", 1), *swaps, (f"swap a 5 {5 + CHUNK_WORDS}", 2)]:
+        program.do(change)
+        moved = measured_cycle(machine, program)[0]
+        assert chunks * CHUNK / 2 <= moved <= chunks * CHUNK, change
+
+
+@pytest.mark.parametrize("kind", ["seed", "bf16"])
+def test_small_writes_in_the_middle_of_a_save_that_are_later_undone(machine, kind):
+    """Any chunk that was hashed before its write and copied after it would, if committed, bring the write back."""
+    machine.start_daemon(link=SLOW_LINK)
+    program = machine.run("a", "--idle", "50ms")
+    starts = range(0, WEIGHTS // 8, CHUNK_WORDS)
+    writes = [f"flip a {64 * at}" for at in starts[::2]] + [f"swap a {at} {at + 9}" for at in starts[1::2]]
+    # The long kernel, on a stream of its own, says when a save may run, and keeps a later one from mending the image.
+    program.do("long-kernel", "switch")
+    program.hold(WEIGHTS, kind=kind)
+    with machine.until_copying("to_host"):
+        program.do("end-kernel")
+    program.do("long-kernel", "switch", *writes)
+    machine.let_time_pass()
+    assert machine.ps("a")["last_save"] is None
+    program.do(*writes, "end-kernel")
+    machine.cycle("a")
+    program.do("verify")

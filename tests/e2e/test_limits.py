@@ -1,10 +1,9 @@
 """Where a state is unsafe, gpudoze goes as deep as it can, says why it stops, and the workload runs on."""
 
-import socket
-
 import pytest
 from machine import BIG, CHUNK, SMALL
 from processes import wait_until
+from program import assert_shared, connected, write_shared
 
 
 def assert_refused(machine, program, state, cause):
@@ -116,24 +115,15 @@ def test_images_beyond_the_budget_spill_to_disk(machine):
 
 def share_memory(machine, style, workloads):
     """Two processes share `s`, and the owner has more memory of its own."""
-    ends = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-    with ends[0], ends[1]:
-        fds = [end.fileno() for end in ends]
-        if workloads == 1:
-            owner, guest = machine.tree("a", 2, pass_fds=fds)
-        else:
-            owner, guest = (machine.run(name, pass_fds=fds) for name in "ab")
-    owner.hold(BIG).do(f"alloc s {style} {SMALL}", "fill s seed 1")
+    if workloads == 1:
+        owner, guest = connected(lambda fds: machine.tree("a", 2, pass_fds=fds))
+    else:
+        owner, guest = connected(lambda fds: [machine.run(name, pass_fds=fds) for name in "ab"])
+    owner.hold(BIG).hold(SMALL, style, "s")
     machine.cycle("a")
-    owner.do(f"share s {fds[0]}")
-    guest.do(f"accept s {fds[1]}", "expect s seed 1", "verify")
+    owner.lend("s", guest)
+    write_shared("s", owner, guest)
     return owner, guest
-
-
-def assert_still_shared(owner, guest):
-    guest.do("verify", "fill s seed 2")
-    owner.do("expect s seed 2", "verify", "fill s seed 3")
-    guest.do("expect s seed 3", "verify", "free s")
 
 
 @pytest.mark.parametrize(("style", "workloads"), [("plain", 2), ("shareable", 1), ("shareable", 2)])
@@ -145,7 +135,8 @@ def test_shared_memory_stays_on_the_card_while_the_rest_is_parked(machine, style
     assert SMALL <= machine.card()["used"] < BIG
     for name in machine.workloads():
         machine.resume(name)
-    assert_still_shared(owner, guest)
+    assert_shared("s", owner, guest)
+    guest.do("free s")
 
 
 @pytest.mark.parametrize("state", ["parked", "released"])
@@ -155,7 +146,8 @@ def test_legacy_ipc_within_a_workload_is_no_limit(machine, state):
     machine.suspend("a", state)
     assert machine.card()["used"] < SMALL
     machine.resume("a")
-    assert_still_shared(owner, guest)
+    assert_shared("s", owner, guest)
+    guest.do("free s")
 
 
 def test_sharing_works_where_nvml_hides_pids(machine):

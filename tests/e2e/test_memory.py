@@ -2,7 +2,7 @@
 
 import pytest
 from machine import BIG, CARD, CHUNK, MIB, OVERHEAD, RESIDUE, SHOWN, SMALL
-from processes import wait_until
+from processes import open_files, wait_until
 from program import OUT_OF_MEMORY
 
 MOVABLE = ["plain", "pitch", "pool", "expandable", "released", "single", "aliased", "shareable"]
@@ -87,6 +87,24 @@ def test_wrong_frees_get_the_drivers_own_errors(machine):
         return [*errors, program.error(f"free-at {address}")]
 
     assert misuse(machine.run("a")) == misuse(machine.outside())
+
+
+def test_a_free_that_the_driver_refuses_frees_nothing(machine):
+    program = machine.run("a").hold(MIB)
+    address, before = program.do("address a")["address"], program.do("meminfo")
+    program.do("capture")
+    program.error(f"free-at {address}")
+    program.error("end-capture")
+    assert program.do("verify", "meminfo") == before
+
+
+def test_a_file_that_the_program_opens_after_closing_our_descriptor_is_left_alone(machine):
+    program = machine.run("a").hold(SMALL)
+    machine.cycle("a")
+    (bell,) = (link.name for link, name in open_files(program.pid).items() if "eventfd" in name)
+    program.do(f"reopen {bell} own-file", "free a")
+    program.finish()
+    assert (machine.folder / "own-file").read_bytes() == b""
 
 
 def test_a_free_waits_for_kernels_that_use_the_memory(machine):
