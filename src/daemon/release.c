@@ -62,7 +62,7 @@ struct release_baseline release_baseline(const struct workload *workload)
     MEMBERS_EACH (member, workload) {
         char text[4096];
         uint64_t kib;
-        if (file_read(text, sizeof text, "/proc/%d/status", member->process.pid) && text_number(text, "VmRSS:", &kib))
+        if (file_read(text, sizeof text, "/proc/%d/status", member->process.pid) && text_number(text, "RssAnon:", &kib))
             baseline.host_memory += kib * KIB;
     }
     return baseline;

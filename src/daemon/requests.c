@@ -207,6 +207,8 @@ static int serve_resume(struct client *client, const json_t *request, struct err
     struct workload *workload = find(client, text_of(request, "target"), false, err);
     if (!workload)
         return -1;
+    if (workload->policy.report.closed && workload_check_unfrozen(workload, err) < 0)
+        return error_wrap(err, "%s cannot be resumed", workload->spec.name);
     workload_tell_policy(workload, (struct event){.kind = EVENT_RESUME});
     record_write(workload, err);
     await(client, workload, STATE_RUNNING);

@@ -6,6 +6,8 @@
 #include "daemon/movers.h"
 #include "daemon/requests.h"
 
+#include <errno.h>
+
 enum state status_state(const struct workload *workload)
 {
     const struct policy_workload *policy = &workload->policy;
@@ -71,7 +73,8 @@ static json_t *passage_json(const struct passage *passage)
 
 static json_t *limit_json(const struct workload *workload)
 {
-    const char *limit = limit_against(workload->limits, STATE_PARKED);
+    const char *limit =
+        workload->refusal.code == ENOTRECOVERABLE ? NULL : limit_against(workload->limits, STATE_PARKED);
     json_t *text = json_string(limit                    ? limit
                                : workload->refusal.code ? workload->refusal.text
                                                         : limit_text(workload->limits));

@@ -41,6 +41,16 @@ struct survey {
 
 enum format { FORMAT_NONE, FORMAT_CONSTANT, FORMAT_RAW, FORMAT_BF16, FORMAT_FP16 };
 
+static inline enum format format_for(const struct survey *survey)
+{
+    if ((uint16_t)(survey->votes >> VOTES_VARIED) == 0)
+        return FORMAT_CONSTANT;
+    /* Weights get about 97% of the votes for their own type, and random bytes about a third. */
+    if ((uint16_t)(survey->votes >> VOTES_BF16) > VOTES_CAST * 80 / 100)
+        return FORMAT_BF16;
+    return (uint16_t)(survey->votes >> VOTES_FP16) > VOTES_CAST * 93 / 100 ? FORMAT_FP16 : FORMAT_RAW;
+}
+
 /*
  * A packed chunk. The exponents of trained weights crowd into a few values, and the other bits are noise. So each strip
  * picks a window of seven exponents and codes one in 3 bits, with the eighth code for "see the next escape byte".

@@ -59,7 +59,7 @@ static void abandon(struct save *save, struct pending *pending)
 static int spill_own(struct save *save, struct error *err)
 {
     struct error cause;
-    if (save->image->spill < 0 || !save->image->slabs.present)
+    if (!shelf_may_spill(save->image) || !save->image->slabs.present)
         return -1;
     if (copier_flush(&save->copier, err) < 0 || lane_wait(save->lane, err) < 0 ||
         commit(save, &save->pending[0], err) < 0 || commit(save, &save->pending[1], err) < 0)
@@ -135,20 +135,16 @@ static int scan(struct save *save, const struct batch *batch, struct error *err)
     return lane_download(lane, tables->surveys, size, err);
 }
 
-static enum format format_for(const struct survey *survey)
-{
-    if ((uint16_t)(survey->votes >> VOTES_VARIED) == 0)
-        return FORMAT_CONSTANT;
-    /* Weights get about 97% of the votes for their own type, and random bytes about a third. */
-    if ((uint16_t)(survey->votes >> VOTES_BF16) > VOTES_CAST * 80 / 100)
-        return FORMAT_BF16;
-    return (uint16_t)(survey->votes >> VOTES_FP16) > VOTES_CAST * 93 / 100 ? FORMAT_FP16 : FORMAT_RAW;
-}
-
 static bool up_to_date(const struct entry *old, const struct entry *now, bool back_to_ram)
 {
     return old->format != FORMAT_NONE && memcmp(old->digest, now->digest, sizeof old->digest) == 0 &&
            !(old->on_disk && back_to_ram);
+}
+
+static bool room_for_spilled(const struct image *image, size_t chunks)
+{
+    uint64_t bytes = lesser(image->on_disk, chunks * CHUNK_SIZE);
+    return bytes && shelf_has_room(round_up(excess(bytes, slabs_unused(&image->slabs)), SLAB_SIZE));
 }
 
 static int save_batch(struct save *save, const struct batch *batch, struct error *err)
@@ -157,7 +153,7 @@ static int save_batch(struct save *save, const struct batch *batch, struct error
         return -1;
     save->filling = &save->pending[batch->parity];
     /* An image that was spilled while cold is in use again. */
-    bool back_to_ram = save->move->background && save->image->on_disk && shelf_has_room(batch->count * CHUNK_SIZE);
+    bool back_to_ram = save->move->background && room_for_spilled(save->image, batch->count);
     struct dirty raw[BATCH_CHUNKS], floats[BATCH_CHUNKS];
     size_t raw_count = 0, float_count = 0;
     for (size_t i = 0; i < batch->count; i++) {

@@ -118,6 +118,11 @@ int shelf_attach(struct place *place, int image_fd, int spill_fd, struct error *
     return 0;
 }
 
+bool shelf_may_spill(const struct image *image)
+{
+    return shelf.spill_dir && image->spill >= 0;
+}
+
 void shelf_provide_disk(struct place *place)
 {
     if (place->image->spill < 0 && shelf.spill_dir)
@@ -133,7 +138,7 @@ static enum loss loss_of(const struct place *place)
         return LOSS_FORBIDDEN;
     if (place->has_unused || place->rank == RANK_SPARE)
         return place->has_unused ? LOSS_NONE : LOSS_HEAD_START;
-    return place->image->spill < 0 ? LOSS_FORBIDDEN : place->rank == RANK_NEEDED ? LOSS_SPEED_NOW : LOSS_SPEED;
+    return !shelf_may_spill(place->image) ? LOSS_FORBIDDEN : place->rank == RANK_NEEDED ? LOSS_SPEED_NOW : LOSS_SPEED;
 }
 
 /* The coldest of those with least to lose, held. */

@@ -40,6 +40,9 @@ void shelf_release(struct place **place);
 /* Opens the image that an agent has sent, unless it is open already. Takes both descriptors. */
 int shelf_attach(struct place *place, int fd, int spill, struct error *err);
 
+/* An image may have a spill file from before spilling was switched off. */
+bool shelf_may_spill(const struct image *image);
+
 /* Gives the image a spill file if it can have one. Nothing may rely on the file before the agent holds it. */
 void shelf_provide_disk(struct place *place);
 

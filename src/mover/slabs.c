@@ -84,6 +84,14 @@ static void slab_unmap(struct slabs *slabs, struct slab *slab)
     slabs->present--;
 }
 
+uint64_t slabs_unused(const struct slabs *slabs)
+{
+    uint64_t units = slabs->present * UNITS;
+    for (size_t i = 0; i < slabs->count; i++)
+        units -= slabs->items[i].used;
+    return units * SLAB_UNIT;
+}
+
 uint64_t slab_extent(const struct slab *slab)
 {
     size_t end = UNITS;

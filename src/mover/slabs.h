@@ -38,6 +38,9 @@ static inline char *slabs_address(const struct slabs *slabs, uint64_t offset)
     return slabs->items[offset / SLAB_SIZE].memory + offset % SLAB_SIZE;
 }
 
+/* The bytes that are free in the slabs that are present. */
+uint64_t slabs_unused(const struct slabs *slabs);
+
 /* The length of the slab up to its last used byte. */
 uint64_t slab_extent(const struct slab *slab);
 

@@ -106,6 +106,8 @@ static void finish(struct policy_workload *workload, enum result result, int64_t
     enum action_kind did = workload->doing;
     struct backoff *backoff = did == ACTION_RESUME ? &workload->resumes : &workload->suspends;
     workload->doing = ACTION_NONE;
+    if (did == ACTION_RESUME)
+        workload->broken = result == RESULT_FAILED && backoff->failures > 0;
     memset(workload->evicting, 0, sizeof workload->evicting);
     switch (result) {
     case RESULT_DONE:

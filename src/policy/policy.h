@@ -119,6 +119,7 @@ struct policy_workload {
     int64_t swap_time; /* how long its last resume took */
     /* Apart, since a workload that cannot be suspended must not be kept from running for it. */
     struct backoff suspends, resumes;
+    bool broken; /* its resumes keep failing, and not for want of room */
 };
 
 struct policy {

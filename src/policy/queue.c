@@ -66,7 +66,9 @@ static size_t line_up(struct round *round, struct policy_workload **queue)
     TAILQ_FOREACH (workload, &round->policy->workloads, link) {
         if (workload->doing == ACTION_NONE && !needs_resume(workload))
             workload->resume_asked = false;
-        bool waits = is_waiter(round->policy, workload);
+        /* Between its attempts it leaves the queue, so that nobody is kept off the card for it. */
+        bool waits =
+            is_waiter(round->policy, workload) && (!workload->broken || round_due(round, workload->resumes.retry_at));
         if (waits && !workload->waiting) {
             if (!workload_in_turn(round->policy, workload, round->now))
                 workload->ticket = ++round->policy->tickets;

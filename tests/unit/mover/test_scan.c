@@ -1,9 +1,6 @@
 /* The scan kernel: digests, constant chunks, and the choice of a format. */
 #include "mover/samples.h"
 
-/* For format_for(), so that the votes are judged by the product's own thresholds. */
-#include "mover/save.c" // NOLINT(bugprone-suspicious-include)
-
 #define WORDS (CHUNK_SIZE / 4)
 #define TILE_WORDS (WARP * STRIP_VECTORS * 4)
 
