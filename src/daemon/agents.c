@@ -1,5 +1,6 @@
 #include "daemon/agents.h"
 
+#include "daemon/movers.h"
 #include "daemon/record.h"
 #include "daemon/transition.h"
 
@@ -97,6 +98,9 @@ static void enrol(const struct caller *caller, const struct spec *spec, const st
     member->link = watch_start(fcntl(watch_fd(caller->watch), F_DUPFD_CLOEXEC, 0), on_report, member);
     member_take_report(member, report);
     record_write(workload, &err);
+    /* It may have images from before this daemon, which the movers must count and pin. */
+    for (size_t gpu = 0; gpu < node.cards.count; gpu++)
+        movers_prepare(member, gpu, 0);
 }
 
 static void on_first_report(void *owner)

@@ -112,7 +112,8 @@ bool movers_connect(struct member *member, unsigned devices, struct job job, str
 void movers_prepare(struct member *member, size_t gpu, uint64_t bytes)
 {
     const struct device_report *device = member_device(member, gpu);
-    if (!device || !device->movable || !agent_keeping_up(member) || process_stopped(member->process))
+    if (!movers[gpu].ready || !device || !device->movable || !agent_keeping_up(member) ||
+        process_stopped(member->process))
         return;
     size_t ordinal = (size_t)(device - member->report.devices);
     struct command notice = {.kind = NOTICE_PREPARE};

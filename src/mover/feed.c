@@ -65,10 +65,15 @@ static struct import *undealt(const struct feed *feed)
     return import;
 }
 
-bool feed_ready(const struct feed *feed, int64_t timeout)
+static bool ready_within(const struct feed *feed, int64_t timeout)
 {
     return feed->ended || undealt(feed) ||
            poll(&(struct pollfd){.fd = feed->channel, .events = POLLIN}, 1, (int)(timeout / MILLISECOND)) == 1;
+}
+
+bool feed_ready(const struct feed *feed)
+{
+    return ready_within(feed, 0);
 }
 
 static int receive(struct feed *feed, struct error *err)
@@ -79,6 +84,10 @@ static int receive(struct feed *feed, struct error *err)
         return error_set(err, ECANCELED, "it is at work");
     if ((feed->ended = message.kind == TRANSFER_END))
         return 0;
+    if (message.kind == TRANSFER_STARVED && feed->starved) {
+        feed->starved(feed);
+        return 0;
+    }
     if (message.kind == TRANSFER_KEEP && feed->saving && message.size <= LARGEST_BLOCK) {
         image_keep(feed->saving, message.first_chunk, message.size / CHUNK_SIZE);
         return 0;
@@ -96,7 +105,7 @@ int feed_next(struct feed *feed, struct batch *batch, size_t most, struct error 
 {
     batch->count = 0;
     batch->parity = feed->dealt % 2;
-    while (batch->count < most && feed_ready(feed, batch->count ? 0 : AGENT_TIMEOUT)) {
+    while (batch->count < most && ready_within(feed, batch->count ? 0 : AGENT_TIMEOUT)) {
         struct import *import = undealt(feed);
         if (!import && feed->ended)
             break;

@@ -25,7 +25,8 @@ struct batch {
 struct feed {
     int channel;
     struct lane *lane;
-    struct image *saving; /* NULL in a load */
+    struct image *saving;               /* NULL in a load */
+    void (*starved)(struct feed *feed); /* in a load: the agent needs any device memory that we can give up */
     bool ended;
     uint64_t dealt, retired; /* batches */
     STAILQ_HEAD(, import) imports;
@@ -36,8 +37,8 @@ void feed_init(struct feed *feed, int channel, struct lane *lane, struct image *
 /* Waits for the lane, and lets go of everything. */
 void feed_close(struct feed *feed);
 
-/* Whether a batch can be had within `timeout`. */
-bool feed_ready(const struct feed *feed, int64_t timeout);
+/* Whether the agent has sent more than has been dealt. */
+bool feed_ready(const struct feed *feed);
 
 /* Fills a batch with what has arrived, up to `most` chunks, and waits only if nothing has. Returns 0 at the end. */
 int feed_next(struct feed *feed, struct batch *batch, size_t most, struct error *err);

@@ -1,5 +1,5 @@
 /* Fills each chunk the cheapest way: constants by the card itself, packed floats through a stage, the rest directly. */
-#include "base/clock.h"
+
 #include "mover/feed.h"
 #include "mover/move.h"
 #include "mover/prefetch.h"
@@ -9,9 +9,6 @@
 
 /* Enough reads at once to keep a fast disk busy. */
 #define DISK_BATCH_CHUNKS 32
-
-/* If no block comes for this long, the agent is waiting for the very memory that the prefetched slabs take. */
-#define STALL (20 * MILLISECOND)
 
 struct load {
     struct image *image;
@@ -136,17 +133,23 @@ static int load_batch(struct load *load, const struct batch *batch, struct error
     return feed_submit(&load->feed, batch, err);
 }
 
+static void give_up_shadows(struct feed *feed)
+{
+    struct load *load = CONTAINER(feed, struct load, feed);
+    lane_wait(load->lane, &(struct error){0});
+    prefetch_drop(load->image);
+}
+
 static int load_all(struct load *load, struct error *err)
 {
     struct feed *feed = &load->feed;
     size_t most = lesser(gpu.batch_chunks, load->disk_buffers ? DISK_BATCH_CHUNKS : BATCH_CHUNKS);
     struct batch batch;
     for (int more = 1; more;) {
-        if (feed->retired == feed->dealt && !feed_ready(feed, STALL))
-            prefetch_drop(load->image);
+
         if ((more = feed_next(feed, &batch, most, err)) < 0 || (more && load_batch(load, &batch, err) < 0))
             return -1;
-        while (feed->retired + (more && feed_ready(feed, 0)) < feed->dealt) {
+        while (feed->retired + (more && feed_ready(feed)) < feed->dealt) {
             if (feed_await(feed, err) < 0)
                 return -1;
             feed_retire(feed);
@@ -166,6 +169,7 @@ int move_load(struct move *move, struct error *err)
         return -1;
     load.disk_buffers = image->on_disk ? lane->disk_buffers : NULL;
     feed_init(&load.feed, move->channel, lane, NULL);
+    load.feed.starved = give_up_shadows;
     slabs_pin(&image->slabs);
     prefetch_begin(&load.prefetched, image);
 

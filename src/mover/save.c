@@ -207,7 +207,7 @@ static int save_all(struct save *save, struct error *err)
     for (int more = 1; more;) {
         if ((more = feed_next(feed, &batch, gpu.batch_chunks, err)) < 0 || (more && save_batch(save, &batch, err) < 0))
             return -1;
-        while (feed->retired + (more && feed_ready(feed, 0)) < feed->dealt)
+        while (feed->retired + (more && feed_ready(feed)) < feed->dealt)
             if (retire(save, err) < 0)
                 return -1;
     }

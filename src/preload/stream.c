@@ -50,6 +50,11 @@ enum next stream_send_keep(const struct stream *stream, struct range chunks)
     return send_message(stream->channel, message, NULL, 0);
 }
 
+enum next stream_send_starved(const struct stream *stream)
+{
+    return send_message(stream->channel, (struct transfer){.kind = TRANSFER_STARVED}, NULL, 0);
+}
+
 static bool image_create(struct run *run, struct device *device)
 {
     AUTO(fd_close) int fd = (int)syscall(SYS_memfd_create, "gpudoze-image", MFD_CLOEXEC | MFD_ALLOW_SEALING);

@@ -13,7 +13,7 @@ struct stream {
     int channel;
     uint64_t next_chunk, next_address; /* how far the run's `next` has got */
     uint64_t bytes;                    /* for the run's own use */
-    bool sending, ended, answered;
+    bool starved, sending, ended, answered;
     bool complete; /* the mover has dealt with every block that was sent */
 };
 
@@ -46,6 +46,8 @@ bool run_check(struct run *run, CUresult result, const char *what);
 
 enum next stream_send_block(struct run *run, const struct stream *stream, const struct block *block);
 enum next stream_send_keep(const struct stream *stream, struct range chunks);
+
+enum next stream_send_starved(const struct stream *stream);
 
 /* Makes the device's image if it has none, and sends it. */
 bool stream_send_image(struct run *run, struct device *device, int channel);

@@ -7,6 +7,8 @@
 
 #include <sys/mman.h>
 
+#define STARVED_AFTER (20 * MILLISECOND)
+
 static bool is_saved(const struct block *block)
 {
     return block->saved_in == self.opened;
@@ -185,9 +187,14 @@ static enum next next_to_load(struct run *run, struct stream *stream)
     CUresult result = heap_revive(stream->device, &stream->next_address, &block);
     if (result == CUDA_SUCCESS && !block && (block = next_block(stream, is_absent)) && (result = block_revive(block)))
         stream->next_chunk = block->chunks.start;
-    /* Another workload is on its way out, block by block. */
-    if (result == CUDA_ERROR_OUT_OF_MEMORY && clock_now() - run->last_progress < run->order->command->timeout)
-        return NEXT_LATER;
+    /* Another workload is on its way out, or the mover is using up what it has prefetched. */
+    int64_t waited = clock_now() - run->last_progress;
+    if (result == CUDA_ERROR_OUT_OF_MEMORY && waited < run->order->command->timeout) {
+        if (waited < STARVED_AFTER || stream->starved)
+            return NEXT_LATER;
+        stream->starved = true;
+        return stream_send_starved(stream);
+    }
     /* What has come back so far is worth keeping. */
     if (!run_check(run, result, "cannot get its memory back") || !block)
         return NEXT_END;

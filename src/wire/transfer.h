@@ -24,7 +24,8 @@ struct image_shared {
 enum transfer_kind {
     TRANSFER_IMAGE, /* with the image, and its spill file if the agent has been given one */
     TRANSFER_BLOCK,
-    TRANSFER_KEEP, /* chunks that this save leaves out, but the image must not forget */
+    TRANSFER_KEEP,    /* chunks that this save leaves out, but the image must not forget */
+    TRANSFER_STARVED, /* the card has had no room for the next block for a while */
     TRANSFER_END,
 };
 
