@@ -9,16 +9,30 @@ from processes import kill, open_files, wait_until
 OPERATING_SYSTEM = 304
 
 
+@pytest.mark.parametrize("daemon", ["same", "next"])
 @pytest.mark.parametrize("preloaded", [True, False], ids=["preloaded", "outside"])
-def test_a_failed_query_does_not_strand_a_checkpointed_process(machine, preloaded):
-    """Both the daemon that suspends it and the next one meet the failure."""
+def test_a_failed_query_does_not_strand_a_checkpointed_process(machine, preloaded, daemon):
     machine.start_daemon(fault=f"cuCheckpointProcessGetState:2+:fail={OPERATING_SYSTEM}")
     program = (machine.run("a") if preloaded else machine.outside()).hold(SMALL)
     machine.suspend(program.pid, "released")
-    machine.kill_daemon()
-    machine.start_daemon(fault=f"cuCheckpointProcessGetState:1:fail={OPERATING_SYSTEM}")
+    if daemon == "next":
+        machine.kill_daemon()
+        machine.start_daemon(fault=f"cuCheckpointProcessGetState:1:fail={OPERATING_SYSTEM}")
     machine.resume(program.pid)
     program.do("verify")
+
+
+@pytest.mark.parametrize("query", [1, 2, 3])
+def test_a_failed_query_does_not_leave_a_tree_half_suspended(machine, query):
+    """There is a query for the shell and one for each child, in any order. A refusal is as good as a success."""
+    machine.start_daemon(fault=f"cuCheckpointProcessGetState:{query}:fail={OPERATING_SYSTEM}")
+    programs = [program.hold(SMALL) for program in machine.tree(None, 2)]
+    root = programs[0].process.pid
+    if machine.gpudoze("suspend", root).returncode == 0:
+        assert [machine.used_by(program.pid) for program in programs] == [0, 0]
+        machine.resume(root)
+    for program in programs:
+        program.do("verify")
 
 
 @pytest.mark.parametrize("step", ["Restore", "Unlock"])

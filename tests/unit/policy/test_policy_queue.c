@@ -180,6 +180,23 @@ TEST(one_that_is_unsettled_is_evicted_only_once_it_has_settled)
     assert_suspended(chat, STATE_PARKED, 27);
 }
 
+TEST(one_whose_resumes_keep_failing_keeps_no_room_between_attempts)
+{
+    struct actor *chat = parked(100);
+    step(0, 1);
+    refuse(chat, RESULT_FAILED);
+    struct actor *neighbour = asking(0, 100);
+    step(0, 0);
+    step(SECOND, 1);
+    assert_action(chat, ACTION_RESUME);
+    refuse(chat, RESULT_FAILED);
+    step(0, 1);
+    assert_action(neighbour, ACTION_GRANT);
+    complete(neighbour);
+    step(SECOND, 0);
+    assert_waits(chat, WAIT_TURN);
+}
+
 TEST(alone_and_too_large_gets_the_drivers_answer_after_a_moment)
 {
     struct actor *greedy = asking(100, 27);
@@ -343,6 +360,7 @@ int main(void)
         SCENE(a_hold_on_the_card_ends_with_the_report_and_spares_other_cards),
         SCENE(one_that_is_only_unsettled_holds_nobody_back_and_keeps_no_room),
         SCENE(one_that_is_unsettled_is_evicted_only_once_it_has_settled),
+        SCENE(one_whose_resumes_keep_failing_keeps_no_room_between_attempts),
         SCENE(alone_and_too_large_gets_the_drivers_answer_after_a_moment),
         SCENE(alone_and_refused_thrice_gets_the_drivers_answer),
         SCENE(one_that_a_running_neighbour_blocks_waits_however_long),
