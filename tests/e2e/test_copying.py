@@ -1,7 +1,8 @@
 """What need not cross the link does not, by the simulator's own counters."""
 
 import pytest
-from machine import BIG, CHUNK, MIB, OVERHEAD, SLOW_LINK, SMALL
+from machine import BIG, CHUNK, MIB, OVERHEAD, SMALL
+from processes import wait_until
 
 WEIGHTS = 2 * SMALL
 CHUNK_WORDS = CHUNK // 8
@@ -124,18 +125,19 @@ def test_a_flipped_bit_and_swapped_words_are_noticed(machine, kind):
         assert chunks * CHUNK / 2 <= moved <= chunks * CHUNK, change
 
 
-@pytest.mark.parametrize("kind", ["seed", "bf16"])
-def test_small_writes_in_the_middle_of_a_save_that_are_later_undone(machine, kind):
-    """Any chunk that was hashed before its write and copied after it would, if committed, bring the write back."""
-    machine.start_daemon(link=SLOW_LINK)
+# The mover's first launch hashes and its first copy fetches the hashes. The second of each reads the data again.
+@pytest.mark.parametrize(("kind", "reader"), [("seed", "cuMemcpyDtoHAsync_v2"), ("bf16", "cuLaunchKernel")])
+def test_small_writes_in_the_middle_of_a_save_that_are_later_undone(machine, kind, reader):
+    """A chunk that was hashed before its write and read after it would, if committed, bring the write back."""
+    machine.record_calls()
+    machine.start_daemon(fault=f"{reader}:2:delay=1000")
     program = machine.run("a", "--idle", "50ms")
-    starts = range(0, WEIGHTS // 8, CHUNK_WORDS)
-    writes = [f"flip a {64 * at}" for at in starts[::2]] + [f"swap a {at} {at + 9}" for at in starts[1::2]]
+    writes = ["flip a 77", "swap a 100 109"]
     # The long kernel, on a stream of its own, says when a save may run, and keeps a later one from mending the image.
     program.do("long-kernel", "switch")
-    program.hold(WEIGHTS, kind=kind)
-    with machine.until_copying("to_host"):
-        program.do("end-kernel")
+    # With more chunks, the save could notice the waking before it came to commit this one.
+    program.hold(CHUNK, kind=kind).do("end-kernel")
+    wait_until(lambda: any(machine.calls(pid).count(reader) == 2 for pid in machine.movers()), "the hashing to end")
     program.do("long-kernel", "switch", *writes)
     machine.let_time_pass()
     assert machine.ps("a")["last_save"] is None
