@@ -67,10 +67,15 @@ declare -A pid commands answers
 
 # usage: start NAME COMMAND...
 start() {
-    local name=$1 fifo=$GPUDOZE_DIR/$1 to from
+    local fifo=$GPUDOZE_DIR/$1
     mkfifo "$fifo.in" "$fifo.out"
     "${@:2}" <"$fifo.in" >"$fifo.out" &
-    pid[$name]=$!
+    pid[$1]=$!
+    attach "$1"
+}
+
+attach() {
+    local name=$1 fifo=$GPUDOZE_DIR/$1 to from
     exec {to}>"$fifo.in" {from}<"$fifo.out"
     commands[$name]=$to answers[$name]=$from
     rm "$fifo.in" "$fifo.out"
@@ -79,6 +84,22 @@ start() {
 # usage: start_workload NAME [ARGUMENT...]
 start_workload() {
     start "$1" "$build/gpudoze" run --name "$1" --idle 1h "$workload" "${@:2}"
+}
+
+# usage: start_tree NAME MEMBER...   One workload of several processes, which can 'share' and 'accept' by descriptor 9.
+start_tree() {
+    local member fifos=()
+    for member in "${@:2}"; do
+        fifos+=("$GPUDOZE_DIR/$member")
+        mkfifo "${fifos[-1]}".{in,out}
+    done
+    mkfifo "$GPUDOZE_DIR/$1.loans"
+    # shellcheck disable=SC2016 # for the inner shell
+    "$build/gpudoze" run --name "$1" --idle 1h -- "$BASH" -c 'for f; do "$0" <"$f.in" >"$f.out" & done; wait' \
+        "$workload" "${fifos[@]}" 9<>"$GPUDOZE_DIR/$1.loans" &
+    for member in "${@:2}"; do
+        attach "$member"
+    done
 }
 
 start_outside() {

@@ -7,13 +7,17 @@ SKIPPED=77
 # Name and seconds allowed, with the most telling first in case time runs out.
 steps=(
     doctor:20 alone:30 parked:60 released:90 routes:60 driver_only:60 graphs:30 oversubscribed:90 kills:120 outsider:60
-    two_gpus:40 demo:60 gate:30 large:150 probe:150
-    torch_training:90 torch_expandable:90 torch_graphs:90 jax:90 cupy:60 triton:90
+    weights:40 sharing:40 pools:30 spill:60 gpu_copies:30 two_gpus:40 demo:60 gate:30 large:150 probe:150
+    torch_training:90 torch_expandable:90 torch_async:90 torch_shared:90 torch_graphs:90 jax:90 cupy:60 triton:90
 )
 
 skip() {
     echo "$*"
     exit $SKIPPED
+}
+
+least() {
+    printf '%s\n' "$@" | sort -n | head -n 1
 }
 
 whole_chunks() {
@@ -24,6 +28,14 @@ whole_chunks() {
 read_free() {
     answer=$(without_gpudoze "$workload" <<<meminfo)
     free=$(said free)
+}
+
+# Prints the states that take memory off this GPU.
+deep_states() {
+    echo parked
+    if (need_driver_checkpoint >/dev/null); then
+        echo released
+    fi
 }
 
 need_driver_checkpoint() {
@@ -172,13 +184,12 @@ kill_daemon() {
 }
 
 step_kills() {
-    local victim state command states=(saved parked)
-    (need_driver_checkpoint) && states+=(released)
+    local victim state command
     start_daemon
     start_workload a
     tell a "alloc a plain $(whole_chunks $((size / 4)))" "fill a seed 1"
     for victim in kill_movers kill_daemon; do
-        for state in "${states[@]}"; do
+        for state in saved $(deep_states); do
             echo "$victim when $state, then on the way there"
             gpudoze suspend a --to "$state"
             $victim
@@ -211,6 +222,114 @@ step_outsider() {
     read -r answer <&"${answers[outsider]}"
     (($(said grabs) > 0)) || fail "the outsider never got any memory"
     tell a end-load verify
+}
+
+# usage: copies_at_most BYTES ARGUMENT...   Runs gpudoze's suspend or resume.
+copies_at_most() {
+    local report
+    report=$(gpudoze "${@:2}" --json)
+    echo "$report"
+    (($(json_numbers bytes_copied <<<"$report") <= $1)) || fail "'${*:2}' copied more than $1 bytes"
+}
+
+step_weights() {
+    local kind state packed part
+    part=$(whole_chunks "$(least $((size / 2)) $((512 * MIB)))")
+    start_daemon
+    start_workload a
+    tell a "alloc zeros plain $part" "expect zeros constant 0" "alloc weights plain $part"
+    for kind in bf16:75 fp16:92; do
+        packed=$((part * ${kind#*:} / 100))
+        tell a "fill weights ${kind%:*} 1"
+        copies_at_most $packed suspend a
+        copies_at_most $packed resume a
+        for state in $(deep_states); do
+            tell a "flip weights $RANDOM" "swap weights 1 64"
+            copies_at_most $((2 * MIB)) suspend a --to "$state"
+            copies_at_most $packed resume a
+        done
+        tell a verify
+    done
+}
+
+# usage: write_shared BUFFER WRITER READER
+write_shared() {
+    local seed=$RANDOM
+    tell "$2" "fill $1 seed $seed"
+    tell "$3" "expect $1 seed $seed" "verify $1"
+}
+
+step_sharing() {
+    local state part
+    part=$(whole_chunks $((size / 4)))
+    start_daemon
+    start_tree a first second
+    tell first "alloc x plain $part" "share x 9"
+    tell second "accept x 9" "alloc y plain $part" "share y 9"
+    tell first "accept y 9"
+    write_shared x first second
+    write_shared y second first
+    cycle a saved
+    for state in $(deep_states); do
+        checked_cycle a "$state" $((2 * part))
+        tell first verify
+        tell second verify
+        write_shared x second first
+        write_shared y first second
+    done
+}
+
+step_pools() {
+    local state part
+    part=$(whole_chunks $((size / 4)))
+    start_daemon
+    start_workload a
+    tell a "pool keep -1" "alloc a pool $part" "fill a seed 1" "alloc odd pool 3M" "fill odd seed 2"
+    tell a capture "add-on-copy a 3" end-capture "pool create" "alloc b pool $part" "fill b seed 3"
+    cycle a saved
+    for state in $(deep_states); do
+        tell a replay "add-on-copy odd 1" switch "add-on-copy b 1" "add-on-copy b 2" switch
+        checked_cycle a "$state" $((2 * part))
+        tell a verify pool
+    done
+    tell a "pool destroy" replay verify "free b"
+}
+
+step_spill() {
+    local name part spilled
+    part=$(whole_chunks "$(least $((size * 3 / 4)) $((1024 * MIB)))")
+    # Images grow in steps of 32 MiB. This is room for one.
+    local budget="host_memory: $(((part / MIB + 31) / 32 * 32))M"
+    start_daemon "$budget"
+    for name in a b; do
+        start_workload $name
+        tell $name "alloc a plain $part" "fill a seed $RANDOM"
+        if ! answer=$(gpudoze suspend $name --json 2>&1); then
+            [[ $answer != *"cannot spill to /"* ]] || skip "$answer"
+            fail "$answer"
+        fi
+        echo "$answer"
+    done
+    spilled=$(gpudoze ps --json | json_numbers bytes_spilled | sort -n | tail -n 1)
+    ((spilled >= part / 2)) || fail "only $spilled bytes went to disk"
+    stop_daemon KILL
+    start_daemon "$budget"
+    for name in a b; do
+        gpudoze resume $name --json
+        tell $name verify
+    done
+}
+
+step_gpu_copies() {
+    local call
+    [[ $(without_gpudoze "$workload" <<<'gpu 1') == ok* ]] || skip "no second GPU"
+    start_daemon
+    start_workload a
+    tell a "alloc a plain 16M" "fill a seed 1" "gpu 1" "alloc b plain 16M"
+    for call in unified device unified-async device-async; do
+        tell a "gpu 0" "add a 1" "copy b a $call" sync "gpu 1" "add b 1" "copy a b $call" verify
+        cycle a parked
+    done
 }
 
 step_two_gpus() {
@@ -255,7 +374,7 @@ same_when_suspended() {
     [[ -z ${GPUDOZE_SIMULATE-} ]] || skip "the simulator cannot run the CUDA runtime"
     local program=("${PYTHON:-python3}" -B "$here/programs/$1" "${@:2}") state states=(parked parked)
     command -v "${program[0]}" >/dev/null || skip "there is no ${program[0]}"
-    (need_driver_checkpoint) && states=(parked released parked released)
+    [[ -z ${only_parks-} ]] && (need_driver_checkpoint) && states=(parked released parked released)
     "${program[@]}" </dev/null >"$GPUDOZE_DIR/alone"
 
     # It takes a line for leave to go on, so it cannot end before the last suspend.
@@ -281,6 +400,15 @@ step_torch_training() {
 
 step_torch_expandable() {
     PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True same_when_suspended torch_training.py
+}
+
+step_torch_async() {
+    PYTORCH_CUDA_ALLOC_CONF=backend:cudaMallocAsync same_when_suspended torch_training.py
+}
+
+# PyTorch sends an IPC event with a shared tensor, which the driver's checkpoint cannot take.
+step_torch_shared() {
+    only_parks=1 same_when_suspended torch_shared.py
 }
 
 step_torch_graphs() {
