@@ -60,6 +60,17 @@ bool process_stopped(struct process process)
     return process_inspect(process.pid, &info) && info.id.started == process.started && info.stopped;
 }
 
+bool process_may_map(pid_t pid, const char *name)
+{
+    char line[4200];
+    snprintf(line, sizeof line, "/proc/%d/maps", pid);
+    AUTO(file_close) FILE *maps = fopen(line, "re");
+    while (maps && fgets(line, sizeof line, maps))
+        if (strstr(line, name))
+            return true;
+    return !maps;
+}
+
 int process_watch(struct process process)
 {
     AUTO(fd_close) int fd = (int)syscall(SYS_pidfd_open, process.pid, 0);

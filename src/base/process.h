@@ -28,6 +28,9 @@ bool process_alive(struct process process);
 bool process_stopped(struct process process);
 void process_signal(struct process process, int signal);
 
+/* Whether a file whose path contains `name` is mapped. True if that cannot be found out. */
+bool process_may_map(pid_t pid, const char *name);
+
 /* A descriptor that becomes readable when the process ends, or -1. */
 int process_watch(struct process process);
 

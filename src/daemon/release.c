@@ -127,9 +127,10 @@ int release_check(struct workload *workload, struct error *err)
 
 void release_note_answer(struct member *member, enum driver_state state)
 {
-    /* A process that we have never touched is simply left out if the driver cannot say. One that we have, never. */
+    /* Leaving it out would suspend half a tree. If it is not running after all, the lock will fail and undo the rest.
+     */
     if (!member->in_driver && state == DRIVER_UNKNOWN)
-        state = DRIVER_NO_CUDA;
+        state = DRIVER_RUNNING;
     if (member->in_driver && member->link && state == DRIVER_NO_CUDA)
         state = DRIVER_UNKNOWN;
     member->driver = state;

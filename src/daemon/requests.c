@@ -132,7 +132,8 @@ static struct workload *adopt(const struct process_info *root, struct error *err
     for (size_t i = 0; workload && i < count; i++) {
         const struct workload *owner = workload_by_process(tree[i].id.pid);
         bool ours = tree[i].id.pid == getpid() || tree[i].parent == getpid();
-        if ((!owner || owner == workload) && !ours && tree[i].uid == root->uid)
+        if ((!owner || owner == workload) && !ours && tree[i].uid == root->uid &&
+            process_may_map(tree[i].id.pid, "/libcuda.so"))
             member_create(workload, tree[i].id);
     }
     return workload;

@@ -146,8 +146,10 @@ bool room_wait(struct room *room, CUresult result)
         go = false;
     if (go) {
         device->report.present = 1;
+        /* Once the driver has refused, our figures are no guide to what it needs. */
         if (room->bytes)
-            pool_make_way(device, greater(room->bytes, room->charge));
+            pool_make_way(device,
+                          room->guessing || room->attempted ? device->total : greater(room->bytes, room->charge));
         go = !room->bytes || obtain(room);
     }
     room->attempted = true;
