@@ -59,6 +59,8 @@ int record_write(const struct workload *workload, struct error *err)
                                     (json_int_t)workload->uid, "preloaded", workload->preloaded, "held",
                                     workload->policy.held ? state_name(workload->policy.held_at) : NULL, "root",
                                     process_json(workload->root), "members", members);
+    if (workload->refusal.code == ENOTRECOVERABLE)
+        json_object_set_new(record, "lost", json_string(workload->refusal.text));
     record_path(workload, path);
     snprintf(draft, sizeof draft, "%s.new", path);
     /* No fsync: a crash of the machine ends the workload too. */
@@ -114,6 +116,9 @@ static void recover(const json_t *record)
     json_t *member;
     json_array_foreach (json_object_get(record, "members"), i, member)
         recover_member(workload, member);
+    const char *lost = json_string_value(json_object_get(record, "lost"));
+    if (lost && held)
+        error_set(&workload->refusal, ENOTRECOVERABLE, "%s", lost);
     enum state state;
     if (held && state_parse(held, &state, &err) == 0)
         workload_tell_policy(workload, (struct event){.kind = EVENT_HOLD, .state = state});
