@@ -122,24 +122,25 @@ def fill_and_empty_the_pool(program, size):
     program.do(*(f"free {name}" for name in names), "sync")
 
 
-def free_most_of_the_card(program):
-    program.do("alloc big queued 88M", "free big", "sync")
+def leave_in_the_pool(program, size):
+    program.do("pool keep -1", f"alloc big queued {size}", "free big", "sync")
 
 
 def handle_after_pool(_machine, program):
-    free_most_of_the_card(program)
+    leave_in_the_pool(program, BIG + SMALL)
     program.hold(BIG, "single")
 
 
 def odd_sizes_after_pool(_machine, program):
-    free_most_of_the_card(program)
+    leave_in_the_pool(program, BIG + SMALL)
     for i in range(20):
         program.hold(ODD, "pool", f"odd{i}")
 
 
 def graph_after_pool(_machine, program):
-    program.hold(3 * SMALL).do("alloc big queued 48M", "free big", "sync")
-    program.do("capture", "add-on-copy a 1", "end-capture", "replay")
+    program.hold(3 * SMALL).do("capture", "add-on-copy a 1", "end-capture")
+    leave_in_the_pool(program, 3 * SMALL)
+    program.do("replay")
 
 
 def heap_after_odd_sizes(_machine, program):
