@@ -10,6 +10,7 @@
 #include "daemon/transition.h"
 
 #define LISTING_KEPT (200 * MILLISECOND)
+#define TRIM_INTERVAL (500 * MILLISECOND)
 #define TELL_WAIT_AFTER (15 * SECOND)
 
 static uv_check_t after_events;
@@ -93,12 +94,27 @@ static void prepare_victims(const struct policy_wait *wait)
     }
 }
 
+/* No report counts what the driver keeps for reuse, so the policy cannot ask for it. */
+static void call_in_caches(size_t gpu)
+{
+    static int64_t next[MAX_CARDS];
+    if (clock_now() < next[gpu])
+        return;
+    next[gpu] = clock_now() + TRIM_INTERVAL;
+    WORKLOADS_EACH (workload)
+        MEMBERS_EACH (member, workload)
+            if (member_present(member, gpu) && agent_keeping_up(member))
+                agent_send(member, &(struct command){.kind = NOTICE_TRIM}, NULL, 0);
+}
+
 static void attend_to_waiter(struct workload *workload)
 {
     const struct policy_workload *policy = &workload->policy;
     workload->wait_told &= policy->waiting;
     if (policy->wait.cause == WAIT_TURN)
         prepare_victims(&policy->wait);
+    if (policy->wait.cause == WAIT_IMMOVABLE || policy->wait.cause == WAIT_OUTSIDE)
+        call_in_caches(policy->wait.gpu);
     if (!policy->wait.cause || workload->wait_told || clock_now() - policy->waiting_since < TELL_WAIT_AFTER)
         return;
     workload->wait_told = true;

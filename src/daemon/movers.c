@@ -43,7 +43,7 @@ static uint64_t in_ram(size_t gpu)
     return bytes;
 }
 
-/* What the other GPUs' images leave of the budget, and never less than an even share of it. */
+/* What the other GPUs' images leave of the budget, or an even share of it if they can be made to spill. */
 static uint64_t allowance(size_t gpu)
 {
     uint64_t others = 0, running = 1;
@@ -53,7 +53,8 @@ static uint64_t allowance(size_t gpu)
             running++;
         }
     }
-    return greater(excess(node.config.host_memory, others), node.config.host_memory / running);
+    return greater(excess(node.config.host_memory, others),
+                   node.config.spill_dir[0] ? node.config.host_memory / running : 0);
 }
 
 static bool send_job(struct mover *mover, struct job job, int channel)

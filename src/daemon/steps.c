@@ -202,8 +202,9 @@ static void prefetch(struct member *member, bool wanted)
 {
     for (size_t gpu = 0; member->in_driver && gpu < node.cards.count; gpu++) {
         const struct device_report *device = member_device(member, gpu);
-        /* The other half of its room stays free, as a further guard against a restore that falls short. */
-        if (device && device->missing)
+        /* The other half of its room stays free, as a further guard against a restore that falls short. Only for a
+         * process with no sibling on the GPU, since one load cannot make another give up its copies. */
+        if (device && device->missing && device->missing == member->workload->policy.report.use[gpu].missing)
             mover_send(gpu, member, (struct job){.kind = JOB_PREFETCH, .bytes = wanted ? device->missing / 2 : 0},
                        false);
     }

@@ -1,12 +1,7 @@
 #include "mover/feed.h"
 
-#include "base/clock.h"
-
 #include <errno.h>
 #include <poll.h>
-
-/* An agent that falls silent must not keep the lane from everyone else. */
-#define AGENT_TIMEOUT (30 * SECOND)
 
 #define LARGEST_BLOCK (1024 * GIB)
 

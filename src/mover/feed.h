@@ -4,10 +4,14 @@
  */
 #pragma once
 
+#include "base/clock.h"
 #include "mover/gpu.h"
 #include "mover/image.h"
 
 #include <sys/queue.h>
+
+/* An agent that falls silent must not keep a lane, or its image's memory, from everyone else. */
+#define AGENT_TIMEOUT (30 * SECOND)
 
 struct chunk {
     uint64_t number;

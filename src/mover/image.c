@@ -4,7 +4,6 @@
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/random.h>
-#include <sys/stat.h>
 
 /* Its last byte is the version of the layout. */
 #define MAGIC UINT64_C(0x01657a6f64757067)
@@ -200,12 +199,11 @@ int image_open(int fd, int spill, struct image **opened, struct error *err)
 {
     AUTO(image_close) struct image *image = must_calloc(1, sizeof *image);
     *image = (struct image){.fd = fd, .spill = spill, .slabs.fd = fd};
-    struct stat file;
+
     int seals = fcntl(fd, F_GET_SEALS);
     /* If it could shrink, touching it could kill us. */
-    if (seals < 0 || !(seals & F_SEAL_SHRINK) || fstat(fd, &file) < 0)
+    if (seals < 0 || !(seals & F_SEAL_SHRINK))
         return error_set(err, EINVAL, "its image is not sealed against shrinking");
-    image->inode = file.st_ino;
 
     void *memory = MAP_FAILED;
     if (slabs_cover(&image->slabs, 0) == 0)

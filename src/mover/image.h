@@ -37,7 +37,7 @@ struct manifest {
 struct image {
     int fd;
     int spill; /* -1 if there is no disk for it */
-    ino_t inode;
+
     struct manifest *manifest;
     struct hash_key key;
     struct slabs slabs;

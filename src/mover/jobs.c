@@ -2,7 +2,7 @@
 
 #include "base/log.h"
 #include "mover/checkpoint.h"
-#include "mover/gpu.h"
+#include "mover/feed.h"
 #include "mover/move.h"
 #include "mover/prefetch.h"
 
@@ -34,16 +34,13 @@ static void prepare(struct place *place, uint64_t bytes)
             break;
 }
 
-static void reply(int channel, struct transfer_reply message, int fd)
-{
-    channel_send(channel, &message, sizeof message, &fd, fd >= 0, MSG_DONTWAIT);
-}
-
 static int move(const struct task *task, uint64_t *copied, struct error *err)
 {
     struct place *place = task->place;
     struct transfer first;
     int fds[2];
+    struct timeval patience = {.tv_sec = AGENT_TIMEOUT / SECOND};
+    setsockopt(task->channel, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience);
     if (channel_receive(task->channel, &first, sizeof first, fds, COUNT(fds), 0) != 1)
         return error_set(err, ECANCELED, "it is at work");
     if (shelf_attach(place, fds[0], fds[1], err) < 0)
@@ -56,7 +53,10 @@ static int move(const struct task *task, uint64_t *copied, struct error *err)
     if (task->job.kind == JOB_SAVE) {
         prefetch_drop(place->image);
         shelf_provide_disk(place);
-        reply(task->channel, (struct transfer_reply){.kind = REPLY_SPILL_FILE}, place->image->spill);
+        struct transfer_reply file = {.kind = REPLY_SPILL_FILE};
+        if (channel_send(task->channel, &file, sizeof file, &place->image->spill, place->image->spill >= 0,
+                         MSG_DONTWAIT) < 0)
+            return error_set(err, ECANCELED, "it could not be given its spill file");
     }
     struct move move = {place, task->channel, first.epoch, first.all_resident, task->job.background, 0};
     int result = task->job.kind == JOB_SAVE ? move_save(&move, err) : move_load(&move, err);

@@ -161,7 +161,7 @@ static int load_all(struct load *load, struct error *err)
 
 int move_load(struct move *move, struct error *err)
 {
-    AUTO(lane_release) struct lane *lane = lane_take(LANE_LOAD);
+    AUTO(lane_release) struct lane *lane = shelf_take_lane(move->place, LANE_LOAD);
     struct image *image = move->place->image;
     struct load load = {.image = image, .lane = lane, .copier = {.stream = lane->copy, .to_device = true}};
     if (image->on_disk && !lane->disk_buffers &&

@@ -47,7 +47,7 @@ void prefetch_drop(struct image *image)
 uint64_t prefetch(struct place *place, uint64_t bytes)
 {
     struct slabs *slabs = &place->image->slabs;
-    AUTO(lane_release) struct lane *lane = lane_take(LANE_LOAD);
+    AUTO(lane_release) struct lane *lane = shelf_take_lane(place, LANE_LOAD);
     struct copier copier = {.stream = lane->copy, .to_device = true};
     struct error err;
     int result = 0;

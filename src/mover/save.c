@@ -216,7 +216,7 @@ static int save_all(struct save *save, struct error *err)
 
 int move_save(struct move *move, struct error *err)
 {
-    AUTO(lane_release) struct lane *lane = lane_take(move->background ? LANE_BACKGROUND : LANE_SAVE);
+    AUTO(lane_release) struct lane *lane = shelf_take_lane(move->place, move->background ? LANE_BACKGROUND : LANE_SAVE);
     struct image *image = move->place->image;
     struct save save = {.move = move, .image = image, .lane = lane, .copier.stream = lane->copy};
     feed_init(&save.feed, move->channel, lane, image);

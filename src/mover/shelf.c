@@ -99,6 +99,37 @@ void shelf_release(struct place **releasing)
         free(place);
 }
 
+struct lane *shelf_take_lane(struct place *place, enum lane_kind kind)
+{
+    pthread_mutex_lock(&shelf.lock);
+    place->resting = true;
+    place->rank = kind == LANE_LOAD ? RANK_NEEDED : RANK_NORMAL;
+    pthread_cond_broadcast(&shelf.released);
+    pthread_mutex_unlock(&shelf.lock);
+    struct lane *lane = lane_take(kind);
+    pthread_mutex_lock(&shelf.lock);
+    while (place->borrowed)
+        pthread_cond_wait(&shelf.released, &shelf.lock);
+    place->resting = false;
+    place->rank = RANK_NORMAL;
+    pthread_mutex_unlock(&shelf.lock);
+    return lane;
+}
+
+/* An agent that connects again is a new member, while the old one's place may still be writing to the image. */
+static bool claim_inode(struct place *claimant, ino_t inode)
+{
+    pthread_mutex_lock(&shelf.lock);
+    struct place *place;
+    TAILQ_FOREACH (place, &shelf.places, link)
+        if (place != claimant && place->inode == inode)
+            break;
+    if (!place)
+        claimant->inode = inode;
+    pthread_mutex_unlock(&shelf.lock);
+    return !place;
+}
+
 void shelf_forget(struct place *place)
 {
     place->forgotten = true;
@@ -109,9 +140,10 @@ int shelf_attach(struct place *place, int image_fd, int spill_fd, struct error *
     AUTO(fd_close) int fd = image_fd;
     AUTO(fd_close) int spill = spill_fd;
     struct stat file;
-    if (fstat(fd, &file) < 0 || (place->image && place->image->inode != file.st_ino) ||
-        (spill >= 0 && !spill_is_ours(spill)))
+    if (fstat(fd, &file) < 0 || (place->image && place->inode != file.st_ino) || (spill >= 0 && !spill_is_ours(spill)))
         return error_set(err, EINVAL, "it sent a file that is not its image");
+    if (!claim_inode(place, file.st_ino))
+        return error_set(err, ECANCELED, "its image is still being put away");
     if (!place->image && image_open(fd_steal(&fd), fd_steal(&spill), &place->image, err) < 0)
         return -1;
     account(place, 0);
@@ -129,12 +161,17 @@ void shelf_provide_disk(struct place *place)
         place->image->spill = spill_create(shelf.spill_dir, &(struct error){0});
 }
 
+static bool is_busy(const struct place *place)
+{
+    return place->resting ? place->borrowed : place->served != place->tickets;
+}
+
 enum loss { LOSS_NONE, LOSS_HEAD_START, LOSS_SPEED, LOSS_SPEED_NOW, LOSS_FORBIDDEN };
 
 /* What giving up memory would cost the place. Needs the shelf's lock. */
 static enum loss loss_of(const struct place *place)
 {
-    if (place->served != place->tickets || !place->in_ram || !slabs_can_shrink(&place->image->slabs))
+    if (is_busy(place) || !place->in_ram || !slabs_can_shrink(&place->image->slabs))
         return LOSS_FORBIDDEN;
     if (place->has_unused || place->rank == RANK_SPARE)
         return place->has_unused ? LOSS_NONE : LOSS_HEAD_START;
@@ -154,16 +191,48 @@ static struct place *take_cheapest(void)
             best = place;
         }
     }
-    if (best)
+    if (best && best->resting)
+        best->borrowed = true;
+    else if (best)
         best->tickets++;
     pthread_mutex_unlock(&shelf.lock);
     return best;
 }
 
+static void give_back(struct place **place)
+{
+    if (!*place || !(*place)->borrowed) {
+        shelf_release(place);
+        return;
+    }
+    account(*place, 0);
+    pthread_mutex_lock(&shelf.lock);
+    (*place)->borrowed = false;
+    pthread_cond_broadcast(&shelf.released);
+    pthread_mutex_unlock(&shelf.lock);
+}
+
+/*
+ * For a save with no slab at all. Waits for a job that is using the memory, if there is one. Such a job has its lane,
+ * and slabs of its own to spill, so it waits for nothing of ours.
+ */
+static bool await_memory_in_use(const struct place *waiter)
+{
+    pthread_mutex_lock(&shelf.lock);
+    const struct place *place;
+    TAILQ_FOREACH (place, &shelf.places, link)
+        if (place != waiter && place->in_ram && is_busy(place))
+            break;
+    if (place)
+        pthread_cond_wait(&shelf.released, &shelf.lock);
+    pthread_mutex_unlock(&shelf.lock);
+    return place != NULL;
+}
+
 /* Returns 0 if no other image can give anything. */
 static int displace_one(size_t slab_count, struct error *err)
 {
-    AUTO(shelf_release) struct place *place = take_cheapest();
+    AUTO(give_back) struct place *place = take_cheapest();
     if (!place)
         return 0;
     struct image *image = place->image;
@@ -205,7 +274,7 @@ static void explain_shortage(const struct image *image, struct error *err)
     err->code = ENOSPC;
 }
 
-size_t shelf_grow(struct place *place, size_t count, bool displace, struct error *err)
+static size_t grow(struct place *place, size_t count, bool displace, struct error *err)
 {
     *err = (struct error){0};
     while (displace && !shelf_has_room(count * SLAB_SIZE) && displace_one(count, err) > 0)
@@ -218,9 +287,18 @@ size_t shelf_grow(struct place *place, size_t count, bool displace, struct error
     size_t before = place->image->slabs.present;
     slabs_grow(&place->image->slabs, count, err);
     account(place, count * SLAB_SIZE);
-    if (place->image->slabs.present == before && displace)
-        explain_shortage(place->image, err);
     return place->image->slabs.present - before;
+}
+
+size_t shelf_grow(struct place *place, size_t count, bool displace, struct error *err)
+{
+    size_t grown = grow(place, count, displace, err);
+    /* Once more after the last wait, since that job may have ended between our look and the wait. */
+    for (bool again = displace && !place->image->slabs.present; again && !grown; grown = grow(place, count, true, err))
+        again = await_memory_in_use(place);
+    if (!grown && displace)
+        explain_shortage(place->image, err);
+    return grown;
 }
 
 void shelf_trim(void)

@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "mover/gpu.h"
 #include "mover/image.h"
 #include "wire/mover.h"
 
@@ -19,6 +20,9 @@ struct place {
     bool has_unused;                  /* slabs, when last accounted for */
     enum rank rank;
     bool forgotten;
+    ino_t inode;   /* of its image */
+    bool resting;  /* its job only waits for a lane, so others may take memory from it */
+    bool borrowed; /* and one is doing so */
     TAILQ_ENTRY(place) link;
 };
 
@@ -36,6 +40,9 @@ void shelf_set_allowance(uint64_t bytes);
 struct place *shelf_queue(uint64_t member, bool is_use, uint64_t *ticket);
 void shelf_await(const struct place *place, uint64_t ticket);
 void shelf_release(struct place **place);
+
+/* lane_take() for the holder of a place, whose image may be spilled while it waits. */
+struct lane *shelf_take_lane(struct place *place, enum lane_kind kind);
 
 /* Opens the image that an agent has sent, unless it is open already. Takes both descriptors. */
 int shelf_attach(struct place *place, int fd, int spill, struct error *err);

@@ -144,6 +144,10 @@ static void obey(struct command *command)
     case NOTICE_PREPARE:
         transfer_prepare(&order);
         break;
+    case NOTICE_TRIM:
+        if (!self.in_driver && !self.captures && !self.exiting)
+            pool_trim_driver();
+        break;
     case NOTICE_WAITING:
         command->text[REASON_SIZE - 1] = '\0';
         say(command->text);

@@ -20,6 +20,9 @@ bool link_had_daemon(void)
 void link_close(void)
 {
     fd_close(&channel);
+    /* Nobody will keep these up to date, and the next daemon counts from zero. */
+    for (int i = 0; i < self.device_count; i++)
+        self.devices[i].siblings = 0;
 }
 
 void link_connect(void)

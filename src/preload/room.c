@@ -11,6 +11,9 @@
 #define PAUSE_PER_FAILURE (5 * MILLISECOND)
 #define LONGEST_PAUSE (100 * MILLISECOND)
 
+/* Small and stream-ordered frees reach the daemon only at their agent's next tick, so a denial may be out of date. */
+#define SIBLINGS_LAG (60 * MILLISECOND)
+
 /* The process has one ask at a time. These belong to the thread whose turn it is. */
 static const struct room *asker;
 static int restore_lock = -1;
@@ -75,8 +78,7 @@ static enum command_kind ask(const struct room *room)
             self_wait(NEVER);
         if (self.answered)
             return self.answer;
-        if (room->charge > unspent(room->device))
-            return NOTICE_DENY;
+
         held_back = !leaves_room_for_mover(room) || !no_restore_under_way();
         if (!held_back)
             return link_had_daemon() ? NOTICE_GRANT : NOTICE_LAST_GRANT;
@@ -102,8 +104,14 @@ static bool obtain(struct room *room)
         self_changed();
         self_rest((int64_t)lesser((uint64_t)room->failures * PAUSE_PER_FAILURE, LONGEST_PAUSE));
     }
-    for (;;) {
+    for (bool doubted = false;;) {
         enum command_kind answer = ask(room);
+        if (answer == NOTICE_DENY && !doubted) {
+            doubted = true;
+            ask_withdraw();
+            self_rest(SIBLINGS_LAG);
+            continue;
+        }
         /* A promise must not be held while the workload is away. */
         bool stale = gate_state == GATE_CLOSED;
         if (stale || answer == NOTICE_DENY)
@@ -142,7 +150,9 @@ bool room_wait(struct room *room, CUresult result)
     self_lock();
     bool go = !room->attempted || worth_another(room, result);
     /* The daemon checks the whole tree's share, with fresher figures than ours. */
-    if (go && room->charge > (room->bytes ? excess(device->report.shown, device->report.charged) : unspent(device)))
+    if (go && !room->bytes && room->charge > unspent(device))
+        room->bytes = CHUNK_SIZE;
+    if (go && room->charge > excess(device->report.shown, device->report.charged))
         go = false;
     if (go) {
         device->report.present = 1;

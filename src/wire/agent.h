@@ -111,6 +111,7 @@ enum command_kind {
     NOTICE_DENY,       /* beyond the shown size */
     NOTICE_SIBLINGS,   /* `bytes` is what the workload's other processes have taken */
     NOTICE_PREPARE,    /* send the image to the movers, which will pin it */
+    NOTICE_TRIM,       /* someone is short of memory: give up what pools and graphs keep for reuse */
     NOTICE_WAITING,    /* `text` is for the program's stderr */
 };
 

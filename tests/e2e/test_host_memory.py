@@ -1,7 +1,7 @@
 """When images outgrow their budget, what nobody needs gives way first."""
 
 import pytest
-from machine import BIG, SMALL
+from machine import BIG, MIB, SMALL
 
 SLAB = 2 * SMALL
 
@@ -56,3 +56,15 @@ def test_memory_pinned_for_an_eviction_that_never_came_is_given_up(machine):
     machine.cycle("small")
     small.do("verify")
     busy.do("end-kernel", "verify")
+
+
+def test_the_budget_covers_all_gpus_when_nothing_can_spill(machine):
+    machine.simulate(cards=2)
+    machine.start_daemon(host_memory="96M", spill_dir="none")
+    machine.run("a").hold(96 * MIB)
+    machine.suspend("a")
+    program = machine.run("b")
+    program.do("gpu 1")
+    program.hold(32 * MIB)
+    assert "host_memory" in machine.refusal("suspend", "b")
+    program.do("verify")

@@ -181,3 +181,17 @@ def test_freed_memory_can_be_had_again_in_another_way(machine, scenario, neighbo
     scenario(machine, program)
     for each in [program, *others]:
         each.do("verify")
+
+
+@pytest.mark.parametrize("keeper", ["graph", "pool"])
+def test_what_the_driver_keeps_for_one_workload_is_given_up_for_another(machine, keeper):
+    program = machine.run("a", "--idle", "20ms").hold(SMALL)
+    if keeper == "graph":
+        program.do("capture", "add-on-copy a 1", "end-capture", "replay", "verify")
+    else:
+        program.do("pool keep 1G")
+        for i in range(6):
+            program.hold(5 * MIB, "pool", f"p{i}")
+        program.do(*(f"free p{i}" for i in range(6)), "sync")
+    machine.run("b").hold(104 * MIB).finish()
+    program.do("verify")
