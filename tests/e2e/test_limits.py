@@ -1,5 +1,7 @@
 """Where a state is unsafe, gpudoze goes as deep as it can, says why it stops, and the workload runs on."""
 
+import shutil
+
 import pytest
 from machine import BIG, CHUNK, SMALL
 from processes import wait_until
@@ -73,6 +75,23 @@ def test_memory_given_to_a_network_card_stays_running(machine, state):
     machine.let_time_pass()
     assert machine.ps("a")["state"] == "running"
     assert machine.card()["used"] >= BIG
+
+
+@pytest.mark.parametrize("library", ["libnvcuvid.so.1", "libnvidia-encode.so.1", "libnvoptix.so.1"])
+def test_a_video_or_graphics_program_stays_running(machine, library):
+    # Any library will do under that name.
+    stand_in = shutil.copy(machine.build / "sim/kernels/service_kernels.so", machine.folder / library)
+    program = machine.run("a", env={"LD_PRELOAD": str(stand_in)}).hold(SMALL)
+    for state in ["parked", "released"]:
+        assert_refused(machine, program, state, "video")
+
+
+def test_a_program_with_an_rdma_device_open_stays_running(machine):
+    stand_in = machine.folder / "dev/infiniband/uverbs0"
+    stand_in.parent.mkdir(parents=True)
+    with stand_in.open("w") as device:
+        program = machine.run("a", pass_fds=[device.fileno()]).hold(SMALL)
+    assert_refused(machine, program, "parked", "RDMA")
 
 
 def test_too_little_host_memory(machine):
