@@ -7,9 +7,7 @@
 
 #include <dlfcn.h>
 
-#include <linux/mempolicy.h>
 #include <stdarg.h>
-#include <sys/syscall.h>
 
 #define SIMULATED_GPU "1x512MiB"
 
@@ -137,16 +135,6 @@ static int driver_choose(struct error *err)
     return 0;
 }
 
-/* gpudoze keeps its images beside the card. Children inherit this policy, which gives its peers the same advantage. */
-static void memory_prefer_near(const char *bus)
-{
-    char text[32];
-    uint64_t node;
-    if (file_read(text, sizeof text, "/sys/bus/pci/devices/%s/numa_node", bus) && text_number(text, "", &node) &&
-        node < 63)
-        syscall(SYS_set_mempolicy, MPOL_PREFERRED, &(unsigned long){1UL << node}, 64);
-}
-
 static int card_describe(struct error *err)
 {
     AUTO(child_stop) struct child child = {0};
@@ -155,7 +143,8 @@ static int card_describe(struct error *err)
     const char *name = json_text(child.reply, "name");
     uint64_t total = bench.card_total = json_count(child.reply, "total"), host = hostmem_read(getpid()).total;
     bench.card_free = json_count(child.reply, "free");
-    memory_prefer_near(json_text(child.reply, "bus"));
+    /* gpudoze keeps its images beside the card. Children inherit this, which gives its peers the same advantage. */
+    hostmem_prefer_near(json_text(child.reply, "bus"));
 
     const uint64_t real[SCALES] = {GIB, 16 * GIB, 64 * GIB}, simulated[SCALES] = {total / 16, total / 4, total / 2};
     for (enum scale scale = 0; scale < SCALES; scale++)

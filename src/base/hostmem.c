@@ -4,7 +4,9 @@
 #include "base/file.h"
 #include "base/util.h"
 
+#include <linux/mempolicy.h>
 #include <string.h>
+#include <sys/syscall.h>
 
 struct hierarchy {
     const char *marker;
@@ -63,4 +65,13 @@ struct hostmem hostmem_read(pid_t pid)
     for (size_t i = 0; i < COUNT(hierarchies); i++)
         narrow_by_groups(&memory, &hierarchies[i], pid);
     return memory;
+}
+
+void hostmem_prefer_near(const char *device)
+{
+    char text[32];
+    uint64_t node;
+    if (file_read(text, sizeof text, "/sys/bus/pci/devices/%s/numa_node", device) && text_number(text, "", &node) &&
+        node < 63)
+        syscall(SYS_set_mempolicy, MPOL_PREFERRED, &(unsigned long){1UL << node}, 64);
 }

@@ -1,4 +1,4 @@
-/* How much host memory a process can still take without endangering the machine or its own cgroup. */
+/* How much host memory a process can still take without endangering the machine or its own cgroup, and from where. */
 #pragma once
 
 #include <stdint.h>
@@ -11,3 +11,6 @@ struct hostmem {
 
 /* What cannot be read counts as no room. */
 struct hostmem hostmem_read(pid_t pid);
+
+/* Has this thread, and those that it starts, prefer the NUMA node of a PCI device, such as "0000:3b:00.0". */
+void hostmem_prefer_near(const char *device);

@@ -5,6 +5,7 @@
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #define KIB (UINT64_C(1) << 10)
@@ -77,4 +78,14 @@ static inline void *must_calloc(size_t count, size_t size)
     if (!memory)
         abort();
     return memory;
+}
+
+/* The same, for an array of `count` items that is to hold `capacity`. The new ones are zeroed. */
+static inline void *must_grow(void *array, size_t count, size_t capacity, size_t size)
+{
+    void *grown = must_calloc(capacity, size);
+    if (array)
+        memcpy(grown, array, count * size);
+    free(array);
+    return grown;
 }

@@ -19,18 +19,17 @@ static uv_timer_t timer;
 static bool has_outsiders(size_t gpu)
 {
     struct card_users users;
-    unsigned ours = mover_pid(gpu) != 0;
-    WORKLOADS_EACH (workload)
-        MEMBERS_EACH (member, workload)
-            ours += member_present(member, gpu) && !member_checkpointed(member);
     if (!card_users(&node.cards.items[gpu], &users))
         return true;
-    /* By number if need be, since in a container NVML's PIDs are not ours. */
     uint64_t bytes;
-    unsigned recognised = card_user_bytes(&users, mover_pid(gpu), &bytes);
-    WORKLOADS_EACH (workload)
-        MEMBERS_EACH (member, workload)
+    unsigned ours = mover_pid(gpu) != 0, recognised = card_user_bytes(&users, mover_pid(gpu), &bytes);
+    WORKLOADS_EACH (workload) {
+        MEMBERS_EACH (member, workload) {
+            ours += member_present(member, gpu) && !member_checkpointed(member);
             recognised += card_user_bytes(&users, member->process.pid, &bytes);
+        }
+    }
+    /* By number if need be, since in a container NVML's PIDs are not ours. */
     return users.count > (recognised ? recognised : ours);
 }
 

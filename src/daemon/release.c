@@ -127,8 +127,7 @@ int release_check(struct workload *workload, struct error *err)
 
 void release_note_answer(struct member *member, enum driver_state state)
 {
-    /* Leaving it out would suspend half a tree. If it is not running after all, the lock will fail and undo the rest.
-     */
+    /* Leaving it out would suspend half a tree. If it is not running after all, the lock fails and undoes the rest. */
     if (!member->in_driver && state == DRIVER_UNKNOWN)
         state = DRIVER_RUNNING;
     if (member->in_driver && member->link && state == DRIVER_NO_CUDA)

@@ -272,9 +272,7 @@ static json_t *reply_for(const struct client *client)
 {
     const struct workload *workload = client->workload;
     bool resumed = client->target == STATE_RUNNING;
-    const struct passage *passage = resumed                         ? &workload->resumes
-                                    : client->target == STATE_SAVED ? &workload->saves
-                                                                    : &workload->suspends;
+    const struct passage *passage = workload_passage(client->workload, client->target);
     uint64_t copied = workload->copied - client->copied_before;
     /* Of a process that the driver has given back, we know only what it copied. */
     uint64_t total = resumed && !workload->preloaded ? copied : status_bytes_total(workload);

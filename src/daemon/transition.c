@@ -31,7 +31,6 @@ void transition_begin(struct workload *workload, const struct action *action)
         (struct transition){.action = *action,
                             .by_hand = action->kind == ACTION_SUSPEND ? action->by_hold : policy->resume_asked,
                             .was_closed = policy->report.closed,
-
                             .began = clock_now(),
                             .copied_before = workload->copied,
                             .deadline = NEVER};
@@ -142,9 +141,7 @@ static void note_success(struct workload *workload, const struct transition *tra
     int64_t duration = clock_now() - transition->began;
     uint64_t copied = workload->copied - transition->copied_before;
     bool was_away = workload->state_before >= STATE_PARKED;
-    struct passage *passage = action->kind == ACTION_RESUME   ? &workload->resumes
-                              : action->target == STATE_SAVED ? &workload->saves
-                                                              : &workload->suspends;
+    struct passage *passage = workload_passage(workload, action->target);
     if (action->kind != ACTION_RESUME || was_away) {
         *passage = (struct passage){passage->count + (action->kind == ACTION_RESUME || !was_away), clock_now(),
                                     duration, .copied = copied};

@@ -96,6 +96,14 @@ static inline struct workload *workload_of(struct policy_workload *policy)
     return CONTAINER(policy, struct workload, policy);
 }
 
+/* Where a transition to `target` is noted. */
+static inline struct passage *workload_passage(struct workload *workload, enum state target)
+{
+    return target == STATE_RUNNING ? &workload->resumes
+           : target == STATE_SAVED ? &workload->saves
+                                   : &workload->suspends;
+}
+
 static inline struct workload *workload_after(struct workload *workload)
 {
     struct policy_workload *next = workload ? TAILQ_NEXT(&workload->policy, link) : TAILQ_FIRST(&node.policy.workloads);

@@ -1,9 +1,6 @@
 #include "mover/gpu.h"
 
-#include "base/file.h"
-
-#include <linux/mempolicy.h>
-#include <sys/syscall.h>
+#include "base/hostmem.h"
 
 extern const char mover_kernels_ptx[];
 
@@ -17,11 +14,9 @@ static void prefer_local_memory(CUdevice device)
     cuda.cuDeviceGetAttribute(&domain, CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID, device);
     cuda.cuDeviceGetAttribute(&bus, CU_DEVICE_ATTRIBUTE_PCI_BUS_ID, device);
     cuda.cuDeviceGetAttribute(&slot, CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID, device);
-    char text[32];
-    uint64_t node;
-    if (file_read(text, sizeof text, "/sys/bus/pci/devices/%04x:%02x:%02x.0/numa_node", domain, bus, slot) &&
-        text_number(text, "", &node) && node < 63)
-        syscall(SYS_set_mempolicy, MPOL_PREFERRED, &(unsigned long){1UL << node}, 64);
+    char address[32];
+    snprintf(address, sizeof address, "%04x:%02x:%02x.0", domain, bus, slot);
+    hostmem_prefer_near(address);
 }
 
 /* Loads get the most: someone is always waiting for one, and a busy neighbour can delay each kernel by a time slice. */

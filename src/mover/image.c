@@ -40,11 +40,7 @@ static void entries_reserve(struct image *image, size_t count)
         capacity *= 2;
     if (image->entries && capacity == image->entry_capacity)
         return;
-    struct entry *entries = must_calloc(capacity, sizeof *entries);
-    if (image->entries)
-        memcpy(entries, image->entries, image->entry_count * sizeof *entries);
-    free(image->entries);
-    image->entries = entries;
+    image->entries = must_grow(image->entries, image->entry_count, capacity, sizeof *image->entries);
     image->entry_capacity = capacity;
     reindex(image);
 }

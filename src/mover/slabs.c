@@ -34,11 +34,7 @@ static struct slab *slab_at(struct slabs *slabs, size_t index)
 {
     if (index >= slabs->count) {
         size_t count = lesser(2 * index + 8, MAX_SLABS);
-        struct slab *items = must_calloc(count, sizeof *items);
-        if (slabs->items)
-            memcpy(items, slabs->items, slabs->count * sizeof *items);
-        free(slabs->items);
-        slabs->items = items;
+        slabs->items = must_grow(slabs->items, slabs->count, count, sizeof *slabs->items);
         slabs->count = count;
     }
     return &slabs->items[index];
