@@ -2,7 +2,8 @@
 BUILD ?= build
 JOBS ?= $(shell nproc)
 SANITIZED = $(BUILD)/sanitized
-PYTEST = $(shell command -v pytest || command -v pytest-3)
+PARTS = $(BUILD)/parts
+PYTEST = GPUDOZE_PARTS=$(PARTS) $(shell command -v pytest || command -v pytest-3)
 
 # $(call cmake_build,FOLDER,OPTIONS). CMake's own makefiles must not inherit this one's flags.
 define cmake_build
@@ -10,7 +11,7 @@ define cmake_build
 	@env -u MAKEFLAGS -u MAKELEVEL cmake --build $(1) --parallel $(JOBS)
 endef
 
-.PHONY: all demo with-tests test test-plain test-sanitized lint format bench bundle clean
+.PHONY: all demo with-tests parts test test-plain test-sanitized lint format bench bench-gate bench-gateway bundle clean
 .NOTPARALLEL:
 
 all:
@@ -26,14 +27,18 @@ with-tests:
 	@scripts/deps build test
 	$(call cmake_build,$(BUILD),-DGPUDOZE_TESTS=ON)
 
+parts:
+	@scripts/deps test
+	@scripts/real-parts $(PARTS)
+
 test: test-plain test-sanitized
 
-test-plain: with-tests
+test-plain: with-tests parts
 	GPUDOZE_BUILD=$(BUILD) $(PYTEST) $(PYTEST_ARGS)
 
 test-sanitized: SANITIZERS = address,undefined
-test-sanitized:
-	@scripts/deps build test
+test-sanitized: parts
+	@scripts/deps build
 	$(call cmake_build,$(SANITIZED),-DGPUDOZE_TESTS=ON -DGPUDOZE_SANITIZE=$(SANITIZERS))
 	GPUDOZE_BUILD=$(SANITIZED) $(PYTEST) $(PYTEST_ARGS)
 
@@ -45,8 +50,14 @@ format:
 	@scripts/deps lint
 	scripts/lint --format $(BUILD)
 
-bench: with-tests
+bench: bench-gate bench-gateway
+
+bench-gate: with-tests
 	bench/run $(BUILD)
+
+bench-gateway: with-tests parts
+	@scripts/python-tools $(BUILD)/bench/venv huggingface_hub 'tokenizers>=1,<2' onnxruntime
+	PATH="$(abspath $(PARTS))/conda/bin:$$PATH" $(BUILD)/bench/venv/bin/python bench/gateway --build $(BUILD) $(BENCH_ARGS)
 
 bundle: with-tests
 	scripts/bundle $(BUILD) $(BUILD)/bundle

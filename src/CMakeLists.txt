@@ -2,13 +2,15 @@ pkg_check_modules(UV REQUIRED IMPORTED_TARGET GLOBAL libuv)
 pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET GLOBAL jansson)
 pkg_check_modules(YAML REQUIRED IMPORTED_TARGET GLOBAL yaml-0.1)
 pkg_check_modules(XXHASH REQUIRED IMPORTED_TARGET GLOBAL libxxhash)
+pkg_check_modules(OPENSSL REQUIRED IMPORTED_TARGET GLOBAL openssl>=3)
+include(../cmake/llhttp.cmake)
 
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
 # add_part(NAME LIBRARY...) makes a static library of the folder NAME, leaving out its main.c and kernels.c.
 function(add_part name)
-  file(GLOB sources CONFIGURE_DEPENDS ${name}/*.c)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${name}/*.c)
   list(FILTER sources EXCLUDE REGEX "/(main|kernels)\\.c$")
   add_library(${name} STATIC ${sources})
   target_link_libraries(${name} PUBLIC ${ARGN})
@@ -16,13 +18,16 @@ endfunction()
 
 add_kernels(mover_kernels mover/kernels.c)
 
-add_part(base Threads::Threads)
+add_part(base Threads::Threads PkgConfig::JANSSON PkgConfig::YAML)
 add_part(wire)
 add_part(nvidia base ${CMAKE_DL_LIBS})
 add_part(policy base)
 add_part(mover nvidia wire mover_kernels PkgConfig::XXHASH)
-add_part(daemon nvidia wire policy PkgConfig::UV PkgConfig::JANSSON PkgConfig::YAML)
-add_part(cli daemon)
+add_part(gateway base llhttp PkgConfig::UV PkgConfig::OPENSSL)
+add_part(config gateway PkgConfig::XXHASH)
+add_part(daemon config nvidia wire policy)
+add_part(import config)
+add_part(cli daemon import)
 
 add_executable(gpudoze cli/main.c)
 target_link_libraries(gpudoze cli)
@@ -30,6 +35,9 @@ target_compile_definitions(gpudoze PRIVATE GPUDOZE_VERSION="${PROJECT_VERSION}")
 
 add_executable(gpudoze-mover mover/main.c)
 target_link_libraries(gpudoze-mover mover)
+
+add_executable(gpudoze-keeper keeper/main.c)
+target_link_libraries(gpudoze-keeper base)
 
 file(GLOB preload_sources CONFIGURE_DEPENDS preload/*.c)
 add_library(preload SHARED ${preload_sources} preload/entry.S wire/channel.c wire/spec.c)

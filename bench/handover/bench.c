@@ -1,5 +1,6 @@
 #include "bench.h"
 
+#include "base/environment.h"
 #include "base/file.h"
 #include "base/hostmem.h"
 #include "base/install.h"

@@ -5,15 +5,25 @@
 
 #include <string.h>
 
-bool cgroup_of(pid_t pid, const char *marker, char group[static PATH_MAX])
+bool cgroups_read(pid_t pid, char groups[static CGROUPS_SIZE])
 {
-    char text[2 * PATH_MAX];
-    const char *line = file_read(text, sizeof text, "/proc/%d/cgroup", pid) ? strstr(text, marker) : NULL;
+    return file_read(groups, CGROUPS_SIZE, "/proc/%d/cgroup", pid);
+}
+
+static bool find_group(const char *groups, const char *marker, char group[static PATH_MAX])
+{
+    const char *line = strstr(groups, marker);
     if (!line)
         return false;
     line += strlen(marker);
     snprintf(group, PATH_MAX, "%.*s", (int)strcspn(line, "\n"), line);
     return true;
+}
+
+bool cgroup_of(pid_t pid, const char *marker, char group[static PATH_MAX])
+{
+    char groups[CGROUPS_SIZE];
+    return cgroups_read(pid, groups) && find_group(groups, marker, group);
 }
 
 bool cgroup_frozen(pid_t pid)
@@ -25,9 +35,11 @@ bool cgroup_frozen(pid_t pid)
         {CGROUP_UNIFIED, "/sys/fs/cgroup/unified", "cgroup.events", "frozen 1"},
         {":freezer:", "/sys/fs/cgroup/freezer", "freezer.state", "FROZEN"},
     };
-    char group[PATH_MAX], text[256];
+    char groups[CGROUPS_SIZE], group[PATH_MAX], text[256];
+    if (!cgroups_read(pid, groups))
+        return false;
     for (size_t i = 0; i < COUNT(freezers); i++)
-        if (cgroup_of(pid, freezers[i].marker, group) &&
+        if (find_group(groups, freezers[i].marker, group) &&
             file_read(text, sizeof text, "%s%s/%s", freezers[i].mount, group, freezers[i].file) &&
             strstr(text, freezers[i].word))
             return true;

@@ -9,6 +9,16 @@
 #define MINUTE (60 * SECOND)
 #define NEVER INT64_MAX
 
+static inline int64_t earlier(int64_t a, int64_t b)
+{
+    return a < b ? a : b;
+}
+
+static inline int64_t later(int64_t a, int64_t b)
+{
+    return a > b ? a : b;
+}
+
 static inline int64_t clock_now(void)
 {
     struct timespec now;

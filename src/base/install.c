@@ -1,6 +1,6 @@
 #include "base/install.h"
 
-#include "base/util.h"
+#include "base/environment.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -20,6 +20,16 @@ int install_path(const char *name, char path[static PATH_MAX], struct error *err
     return 0;
 }
 
+int install_preload(char path[static PATH_MAX], struct error *err)
+{
+    if (install_path("libgpudoze.so", path, err) < 0)
+        return -1;
+    if (strpbrk(path, " :"))
+        return error_set(err, EINVAL, "the loader cannot preload %s: move gpudoze to a path without spaces or colons",
+                         path);
+    return 0;
+}
+
 const char *install_simulation(void)
 {
     const char *value = getenv("GPUDOZE_SIMULATE");
@@ -29,20 +39,6 @@ const char *install_simulation(void)
 const char *install_dir(void)
 {
     return getenv("GPUDOZE_DIR");
-}
-
-void environment_list_add(const char *variable, const char *item, enum list_end end)
-{
-    const char *list = getenv(variable);
-    size_t length = strlen(item);
-    for (const char *at = list; at && (at = strstr(at, item)); at++)
-        if ((at == list || (end == LIST_BACK && at[-1] == ':')) && (at[length] == ':' || !at[length]))
-            return;
-    AUTO(memory_free) char *joined = NULL;
-    if (list && *list &&
-        asprintf(&joined, "%s:%s", end == LIST_FRONT ? item : list, end == LIST_FRONT ? list : item) < 0)
-        abort();
-    setenv(variable, joined ? joined : item, 1);
 }
 
 int install_settle(struct error *err)

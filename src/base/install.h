@@ -8,6 +8,9 @@
 /* The path of a file that is installed beside the running program. */
 int install_path(const char *name, char path[static PATH_MAX], struct error *err);
 
+/* The same for the preload library. */
+int install_preload(char path[static PATH_MAX], struct error *err);
+
 /* The value of GPUDOZE_SIMULATE, or NULL for real GPUs. */
 const char *install_simulation(void);
 
@@ -20,7 +23,3 @@ const char *install_dir(void);
 
 /* Opens the folder, making it if need be. Refuses one that another user could have tampered with. */
 int install_dir_open(struct error *err);
-
-/* Adds `item` to the front or the back of the colon-separated list in an environment variable, once. */
-enum list_end { LIST_FRONT, LIST_BACK };
-void environment_list_add(const char *variable, const char *item, enum list_end end);

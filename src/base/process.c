@@ -12,7 +12,16 @@
 #include <sys/syscall.h>
 
 /* Fields of /proc/PID/stat, counted from the state, which follows the command. */
-enum { FIELD_PARENT = 1, FIELD_GROUP = 2, FIELD_TERMINAL_GROUP = 5, FIELD_THREADS = 17, FIELD_STARTED = 19 };
+enum {
+    FIELD_PARENT = 1,
+    FIELD_GROUP = 2,
+    FIELD_TERMINAL_GROUP = 5,
+    FIELD_FIRST_TIME = 11,
+    FIELD_LAST_TIME = 14,
+    FIELD_THREADS = 17,
+    FIELD_STARTED = 19,
+    FIELD_RESIDENT = 21
+};
 
 static uint64_t stat_field(const char *fields, int index)
 {
@@ -43,7 +52,10 @@ bool process_inspect(pid_t pid, struct process_info *info)
         .leader = (pid_t)leader,
         .stopped = *fields == 'T',
         .foreground = stat_field(fields, FIELD_GROUP) == stat_field(fields, FIELD_TERMINAL_GROUP),
+        .resident = stat_field(fields, FIELD_RESIDENT) * (uint64_t)getpagesize(),
     };
+    for (int field = FIELD_FIRST_TIME; field <= FIELD_LAST_TIME; field++)
+        info->cpu += (int64_t)stat_field(fields, field) * (SECOND / sysconf(_SC_CLK_TCK));
     snprintf(info->command, sizeof info->command, "%.*s", (int)(close - open - 1), open + 1);
     return true;
 }
@@ -51,7 +63,12 @@ bool process_inspect(pid_t pid, struct process_info *info)
 bool process_alive(struct process process)
 {
     struct process_info info;
-    return process_inspect(process.pid, &info) && info.id.started == process.started;
+    errno = 0;
+    if (process_inspect(process.pid, &info))
+        return info.id.started == process.started;
+    /* That we cannot open a file says nothing of the process. Its PID alone must do. */
+    bool unknown = errno == EMFILE || errno == ENFILE || errno == ENOMEM;
+    return unknown && process.pid > 0 && (kill(process.pid, 0) == 0 || errno == EPERM);
 }
 
 bool process_stopped(struct process process)
@@ -77,48 +94,103 @@ int process_watch(struct process process)
     return process_alive(process) ? fd_steal(&fd) : -1;
 }
 
-void process_signal(struct process process, int signal)
+bool process_signal(struct process process, int signal)
 {
-    if (process_alive(process))
-        kill(process.pid, signal);
+    return process_alive(process) && kill(process.pid, signal) == 0;
 }
 
-size_t process_tree(pid_t root, struct process_info *tree, size_t most)
+uint64_t process_bytes_moved(pid_t pid)
 {
-    if (most == 0 || !process_inspect(root, &tree[0]))
-        return 0;
-    struct dirent **names;
-    int listed = scandir("/proc", &names, NULL, NULL);
-    if (listed < 0)
-        return 1;
-    AUTO(memory_free) struct process_info *all = must_calloc((size_t)listed, sizeof *all);
-    size_t total = 0;
-    for (int i = 0; i < listed; i++) {
-        pid_t pid = (pid_t)strtol(names[i]->d_name, NULL, 10);
-        total += pid > 0 && process_inspect(pid, &all[total]);
-        free(names[i]);
-    }
-    free((void *)names);
+    char text[512];
+    uint64_t read, written;
+    bool known = file_read(text, sizeof text, "/proc/%d/io", pid) && text_number(text, "rchar:", &read) &&
+                 text_number(text, "wchar:", &written);
+    return known ? read + written : 0;
+}
 
-    size_t count = 1;
-    for (size_t parent = 0; parent < lesser(count, most); parent++)
-        for (size_t i = 0; i < total; i++)
-            if (all[i].parent == tree[parent].id.pid && count++ < most)
-                tree[count - 1] = all[i];
-    return count;
+/* Returns the next PID or thread ID in a folder of /proc, or 0. Takes NULL. */
+static pid_t next_number(DIR *folder)
+{
+    pid_t number = 0;
+    for (const struct dirent *entry; !number && folder && (entry = readdir(folder));)
+        number = (pid_t)strtol(entry->d_name, NULL, 10);
+    return number;
+}
+
+static void add_process(struct buffer *processes, pid_t pid)
+{
+    struct process_info info;
+    if (process_inspect(pid, &info))
+        *BUFFER_PUSH(processes, struct process_info) = info;
+}
+
+struct buffer process_list(bool (*wanted)(pid_t pid, const void *context), const void *context)
+{
+    struct buffer processes = {0};
+    DIR *folder = opendir("/proc");
+    for (pid_t pid; (pid = next_number(folder));)
+        if (!wanted || wanted(pid, context))
+            add_process(&processes, pid);
+    if (folder)
+        closedir(folder);
+    return processes;
+}
+
+/* The kernel lists a child under the thread that has started it. */
+static void add_children(struct buffer *processes, pid_t parent)
+{
+    char path[64];
+    AUTO(memory_free) char *word = NULL;
+    size_t capacity = 0;
+    snprintf(path, sizeof path, "/proc/%d/task", parent);
+    DIR *threads = opendir(path);
+    for (pid_t thread; (thread = next_number(threads));) {
+        snprintf(path, sizeof path, "/proc/%d/task/%d/children", parent, thread);
+        AUTO(file_close) FILE *children = fopen(path, "re");
+        while (children && getdelim(&word, &capacity, ' ', children) > 0)
+            add_process(processes, (pid_t)strtol(word, NULL, 10));
+    }
+    if (threads)
+        closedir(threads);
+}
+
+bool process_among(const struct buffer *processes, pid_t pid)
+{
+    PROCESSES_EACH (process, processes)
+        if (process->id.pid == pid)
+            return true;
+    return false;
+}
+
+struct buffer process_family(pid_t root)
+{
+    struct buffer family = {0};
+    add_process(&family, root);
+    /* Reading every process takes long on a large machine, but not every kernel lists children. */
+    bool listed = access("/proc/thread-self/children", R_OK) == 0;
+    AUTO(buffer_free) struct buffer known = listed ? (struct buffer){0} : process_list(NULL, NULL);
+    for (size_t i = 0; i < BUFFER_COUNT(&family, struct process_info); i++) {
+        pid_t parent = BUFFER_ITEMS(&family, struct process_info)[i].id.pid;
+        if (listed)
+            add_children(&known, parent);
+        /* Neither list is a snapshot, so a process may be in it twice. */
+        PROCESSES_EACH (process, &known)
+            if (process->parent == parent && !process_among(&family, process->id.pid))
+                *BUFFER_PUSH(&family, struct process_info) = *process;
+    }
+    return family;
 }
 
 void process_end_tree(pid_t root, int64_t patience)
 {
-    struct process_info tree[128];
-    size_t count = lesser(process_tree(root, tree, COUNT(tree)), COUNT(tree));
-    if (count)
-        process_signal(tree[0].id, SIGTERM);
+    AUTO(buffer_free) struct buffer family = process_family(root);
     int64_t deadline = clock_now() + patience;
-    for (size_t i = 0; i < count; i++) {
-        while (process_alive(tree[i].id) && clock_now() < deadline)
+    PROCESSES_EACH (process, &family) {
+        if (process->id.pid == root)
+            process_signal(process->id, SIGTERM);
+        while (process_alive(process->id) && clock_now() < deadline)
             clock_sleep(2 * MILLISECOND);
-        process_signal(tree[i].id, SIGKILL);
+        process_signal(process->id, SIGKILL);
     }
 }
 

@@ -1,6 +1,7 @@
 /* Other processes. A PID is not an identity: a process is its PID together with its start time. */
 #pragma once
 
+#include "base/buffer.h"
 #include "base/error.h"
 
 #include <stdbool.h>
@@ -20,13 +21,19 @@ struct process_info {
     bool stopped;
     bool foreground; /* on its terminal */
     char command[16];
+    uint64_t resident; /* bytes */
+    int64_t cpu;       /* the time that it has used, with the children that it has waited for */
 };
 
 /* False if there is no such process, or only its zombie. */
 bool process_inspect(pid_t pid, struct process_info *info);
 bool process_alive(struct process process);
 bool process_stopped(struct process process);
-void process_signal(struct process process, int signal);
+/* Returns whether it was sent. */
+bool process_signal(struct process process, int signal);
+
+/* What it has read and written, or 0 if that cannot be found out. */
+uint64_t process_bytes_moved(pid_t pid);
 
 /* Whether a file whose path contains `name` is mapped. True if that cannot be found out. */
 bool process_may_map(pid_t pid, const char *name);
@@ -34,11 +41,20 @@ bool process_may_map(pid_t pid, const char *name);
 /* A descriptor that becomes readable when the process ends, or -1. */
 int process_watch(struct process process);
 
-/* Lists `root` and then its descendants, parents first. Returns their number, which may exceed `most`. */
-size_t process_tree(pid_t root, struct process_info *tree, size_t most);
+/* An array of struct process_info, of all processes on the machine or of those that are `wanted`. */
+struct buffer process_list(bool (*wanted)(pid_t pid, const void *context), const void *context);
+
+/* The same of `root` and then its descendants, parents first. */
+struct buffer process_family(pid_t root);
+
+bool process_among(const struct buffer *processes, pid_t pid);
 
 /* Sends `root` SIGTERM, and returns when it and its descendants are gone. Those that take too long are killed. */
 void process_end_tree(pid_t root, int64_t patience);
+
+#define PROCESSES_EACH(item, of)                                                  \
+    for (const struct process_info *item = BUFFER_ITEMS(of, struct process_info); \
+         (of)->size && (const char *)(item) < (of)->bytes + (of)->size; (item)++)
 
 struct spawn {
     char *const *argv;

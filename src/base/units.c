@@ -1,14 +1,14 @@
 #include "base/units.h"
 
+#include "base/buffer.h"
 #include "base/clock.h"
-#include "base/util.h"
 
 #include <errno.h>
 #include <stdbool.h>
 #include <string.h>
 
 struct unit {
-    const char *spellings[4];
+    const char *spellings[6];
     uint64_t scale;
 };
 
@@ -21,43 +21,51 @@ static const struct unit size_units[] = {
 };
 
 static const struct unit duration_units[] = {
-    {{"ms"}, MILLISECOND},      {{"s", "sec"}, SECOND},    {{"m", "min"}, MINUTE},
-    {{"h", "hr"}, 60 * MINUTE}, {{"d"}, MINUTE * 60 * 24},
+    {{"ms"}, MILLISECOND},
+    {{"s", "sec", "secs", "second", "seconds"}, SECOND},
+    {{"m", "min", "mins", "minute", "minutes"}, MINUTE},
+    {{"h", "hr", "hrs", "hour", "hours"}, 60 * MINUTE},
+    {{"d", "day", "days"}, MINUTE * 60 * 24},
 };
 
-static bool quantity_parse(const char *text, const struct unit *units, size_t count, uint64_t most, uint64_t *value)
+static const struct unit *unit_named(struct span name, const struct unit *units, size_t count)
 {
+    for (const struct unit *unit = units; unit < units + count; unit++)
+        for (size_t i = 0; i < COUNT(unit->spellings) && unit->spellings[i]; i++)
+            if (span_is_like(name, unit->spellings[i]))
+                return unit;
+    return NULL;
+}
+
+/* With `compound`, terms in ever smaller units add up, as in 1m30s. */
+static bool quantity_parse(const char *text, const struct unit *units, size_t count, bool compound, uint64_t most,
+                           uint64_t *value)
+{
+    double sum = 0;
     text += strspn(text, " ");
-    char *end;
-    double number = strtod(text, &end);
-    /* strtod() also takes signs, exponents, hexadecimal and "inf". */
-    if (end == text || end != text + strspn(text, "0123456789."))
+    do {
+        char *end;
+        double number = strtod(text, &end);
+        /* strtod() also takes signs, exponents, hexadecimal and "inf". */
+        if (end == text || end != text + strspn(text, "0123456789."))
+            return false;
+        struct span name = {end + strspn(end, " "), 0};
+        name.size = strcspn(name.bytes, " 0123456789.");
+        const struct unit *unit = !name.size && number == 0 ? units : unit_named(name, units, count);
+        if (!unit || (sum += number * (double)unit->scale) > (double)most)
+            return false;
+        count = compound ? (size_t)(unit - units) : 0;
+        text = name.bytes + name.size + strspn(name.bytes + name.size, " ");
+    } while (*text && count);
+    if (*text)
         return false;
-    const char *name = end + strspn(end, " ");
-    size_t length = strcspn(name, " ");
-    if (name[length + strspn(name + length, " ")])
-        return false;
-    if (length == 0 && number == 0) {
-        *value = 0;
-        return true;
-    }
-    for (const struct unit *unit = units; unit < units + count; unit++) {
-        for (size_t i = 0; i < COUNT(unit->spellings) && unit->spellings[i]; i++) {
-            if (strlen(unit->spellings[i]) != length || strncasecmp(name, unit->spellings[i], length) != 0)
-                continue;
-            double scaled = number * (double)unit->scale;
-            if (scaled > (double)most)
-                return false;
-            *value = (uint64_t)(scaled + 0.5);
-            return true;
-        }
-    }
-    return false;
+    *value = (uint64_t)(sum + 0.5);
+    return true;
 }
 
 int size_parse(const char *text, uint64_t *bytes, struct error *err)
 {
-    if (!quantity_parse(text, size_units, COUNT(size_units), GIB * 1024 * 1024, bytes))
+    if (!quantity_parse(text, size_units, COUNT(size_units), false, GIB * 1024 * 1024, bytes))
         return error_set(err, EINVAL,
                          "'%.40s' is not a size: use a number with B, K, M, G or T, such as 20G, up to 1024T", text);
     return 0;
@@ -66,7 +74,7 @@ int size_parse(const char *text, uint64_t *bytes, struct error *err)
 int duration_parse(const char *text, int64_t *duration, struct error *err)
 {
     uint64_t value;
-    if (!quantity_parse(text, duration_units, COUNT(duration_units), MINUTE * 60 * 24 * 3650, &value))
+    if (!quantity_parse(text, duration_units, COUNT(duration_units), true, MINUTE * 60 * 24 * 3650, &value))
         return error_set(err, EINVAL,
                          "'%.40s' is not a duration: use a number with ms, s, m, h or d, such as 10s, up to 3650d",
                          text);

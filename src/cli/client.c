@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/install.h"
+#include "base/json.h"
 #include "base/process.h"
 #include "base/util.h"
 #include "wire/channel.h"
@@ -107,7 +108,7 @@ int daemon_ask(json_t *request, enum daemon_need need, json_t **reply, struct er
         result = exchange(line, need, &answer, err);
     if (result < 0)
         return -1;
-    const char *refusal = json_string_value(json_object_get(answer, "error"));
+    const char *refusal = json_text(answer, "error");
     if (refusal)
         return error_set(err, EIO, "%s", refusal);
     *reply = STEAL(answer);

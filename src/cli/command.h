@@ -2,8 +2,7 @@
 #pragma once
 
 #include "base/error.h"
-
-#include <jansson.h>
+#include "base/json.h"
 #include <stdbool.h>
 #include <stdint.h>
 
@@ -31,8 +30,8 @@ struct subcommand {
 
 #define JSON_FLAG {"json", NULL, "print JSON"}
 
-extern const struct subcommand run_command, ps_command, suspend_command, resume_command, daemon_command, doctor_command,
-    demo_command;
+extern const struct subcommand run_command, ps_command, suspend_command, resume_command, daemon_command, reload_command,
+    stop_command, logs_command, import_command, doctor_command, demo_command;
 
 /* Parses the arguments after the command's name, and runs it. */
 int command_invoke(const struct subcommand *command, int argc, char **argv);
@@ -44,13 +43,3 @@ const char *flag(const struct invocation *invocation, const char *name);
 int complain(int status, const struct error *err);
 
 void print_json(const json_t *json);
-
-static inline const char *json_text(const json_t *object, const char *key)
-{
-    return json_string_value(json_object_get(object, key));
-}
-
-static inline uint64_t json_count(const json_t *object, const char *key)
-{
-    return (uint64_t)json_integer_value(json_object_get(object, key));
-}

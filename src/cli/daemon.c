@@ -1,9 +1,11 @@
 #include "daemon/daemon.h"
 #include "base/clock.h"
 #include "base/install.h"
+#include "base/log.h"
 #include "base/util.h"
 #include "cli/client.h"
 #include "cli/command.h"
+#include "config/config.h"
 
 #include <errno.h>
 
@@ -11,6 +13,7 @@
 
 static int take_over(const struct daemon_options *options, struct error *err)
 {
+    bool told = false;
     for (int64_t deadline = clock_now() + TAKE_OVER_PATIENCE; daemon_open(options, err) < 0;) {
         json_auto_t *reply = NULL;
         if (err->code != EBUSY || clock_now() > deadline)
@@ -18,6 +21,13 @@ static int take_over(const struct daemon_options *options, struct error *err)
         if (daemon_ask(json_pack("{ss}", "command", "retire"), DAEMON_IF_RUNNING, &reply, err) < 0 &&
             err->code != ECONNREFUSED && err->code != ECONNRESET)
             return -1;
+        /* It has limits of its own on how long that takes. */
+        if (json_is_true(json_object_get(reply, "leaving"))) {
+            if (!told)
+                log_line("waiting for the last daemon to finish stopping");
+            told = true;
+            deadline = clock_now() + TAKE_OVER_PATIENCE;
+        }
         clock_sleep(10 * MILLISECOND);
     }
     return 0;
@@ -35,10 +45,24 @@ static int start_automatically(const struct daemon_options *options, struct erro
     return -1;
 }
 
+static int check(const char *path)
+{
+    struct error err;
+    AUTO(config_free) struct config config = {0};
+    if (!path && error_set(&err, EINVAL, "--check needs --config FILE") < 0)
+        return complain(EXIT_USAGE, &err);
+    if (config_read(&(struct config_source){path, NULL, true}, &config, &err) < 0)
+        return complain(EXIT_FAILURE, &err);
+    printf("%s is valid, with %zu service%s.\n", path, config.service_count, config.service_count == 1 ? "" : "s");
+    return EXIT_SUCCESS;
+}
+
 static int serve(const struct invocation *invocation)
 {
     struct error err = {0};
     struct daemon_options options = {flag(invocation, "config"), flag(invocation, "automatic") != NULL};
+    if (flag(invocation, "check"))
+        return check(options.config);
     if (install_settle(&err) < 0 ||
         (options.automatic ? start_automatically(&options, &err) : take_over(&options, &err)) < 0)
         return options.automatic ? EXIT_FAILURE : complain(EXIT_FAILURE, &err);
@@ -48,7 +72,10 @@ static int serve(const struct invocation *invocation)
 
 const struct subcommand daemon_command = {
     .name = "daemon",
-    .summary = "Runs the daemon in the foreground; SIGTERM stops it and SIGHUP reloads its configuration",
-    .flags = {{"config", "FILE", "a YAML file of settings"}, {"automatic", NULL, NULL}},
+    .summary =
+        "Runs the daemon and its gateway in the foreground; SIGTERM stops it and SIGHUP reloads its configuration",
+    .flags = {{"config", "FILE", "a YAML file of settings and services"},
+              {"check", NULL, "only check that file"},
+              {"automatic", NULL, NULL}},
     .run = serve,
 };

@@ -22,8 +22,10 @@ static void print_workload(const json_t *workload, int name_width)
     json_array_foreach (json_object_get(workload, "gpus"), i, gpu)
         snprintf(strchr(gpus, '\0'), sizeof gpus - strlen(gpus), "%s%d", i ? "," : "", (int)json_integer_value(gpu));
     snprintf(state, sizeof state, "%s%s", json_text(workload, "state"),
-             json_is_true(json_object_get(workload, "held")) ? " (held)" : "");
-    printf("%-*s  %7d  %-15s  %-4s %9s  %9s  %9s  %9s\n", name_width, json_text(workload, "name"),
+             json_is_true(json_object_get(workload, "held"))     ? " (held)"
+             : json_is_true(json_object_get(workload, "frozen")) ? ", frozen"
+                                                                 : "");
+    printf("%-*s  %7d  %-16s  %-4s %9s  %9s  %9s  %9s\n", name_width, json_text(workload, "name"),
            (int)json_count(workload, "pid"), state, *gpus ? gpus : "-", BYTES(workload, "bytes_total"),
            BYTES(workload, "bytes_resident"), BYTES(workload, "bytes_image"), BYTES(workload, "bytes_spilled"));
     if (json_text(workload, "waiting"))
@@ -32,18 +34,49 @@ static void print_workload(const json_t *workload, int name_width)
         printf("    limit: %s\n", json_text(workload, "limit"));
 }
 
+static size_t name_width(const json_t *list, const char *title)
+{
+    size_t i, width = strlen(title);
+    json_t *item;
+    json_array_foreach (list, i, item)
+        width = greater(width, strlen(json_text(item, "name")));
+    return width;
+}
+
+static void print_services(const json_t *list)
+{
+    static const char *const notes[][2] = {{"delay", "it "}, {"last_failure", "last failure: "}, {"advice", ""}};
+    int width = (int)name_width(list, "SERVICE");
+    printf("%-*s  %-8s  %8s  %7s  %9s  %8s  %5s  %9s\n", width, "SERVICE", "STATE", "REPLICAS", "WAITING", "IN FLIGHT",
+           "REQUESTS", "WAKES", "NEEDS");
+    size_t i;
+    json_t *service;
+    json_array_foreach (list, i, service) {
+        printf("%-*s  %-8s  %8zu  %7ju  %9ju  %8ju  %5ju  %9s\n", width, json_text(service, "name"),
+               json_text(service, "state"), json_array_size(json_object_get(service, "replicas")),
+               (uintmax_t)json_count(service, "waiting"), (uintmax_t)json_count(service, "in_flight"),
+               (uintmax_t)json_count(service, "requests"), (uintmax_t)json_count(service, "wakes"),
+               BYTES(service, "memory_need"));
+        for (size_t note = 0; note < COUNT(notes); note++)
+            if (json_text(service, notes[note][0]))
+                printf("    %s%s\n", notes[note][1], json_text(service, notes[note][0]));
+    }
+    putchar('\n');
+}
+
 static void print_status(const json_t *status)
 {
-    const json_t *workloads = json_object_get(status, "workloads");
-    size_t i, width = strlen("NAME");
+    const json_t *workloads = json_object_get(status, "workloads"), *served = json_object_get(status, "services");
+    size_t i, width = name_width(workloads, "NAME");
     json_t *item;
-    json_array_foreach (workloads, i, item)
-        width = greater(width, strlen(json_text(item, "name")));
+    if (json_array_size(served))
+        print_services(served);
     if (json_array_size(workloads))
-        printf("%-*s  %7s  %-15s  %-4s %9s  %9s  %9s  %9s\n", (int)width, "NAME", "PID", "STATE", "GPU", "MEMORY",
+        printf("%-*s  %7s  %-16s  %-4s %9s  %9s  %9s  %9s\n", (int)width, "NAME", "PID", "STATE", "GPU", "MEMORY",
                "ON GPU", "IN RAM", "ON DISK");
     else
-        printf("No workloads. Start one with 'gpudoze run -- COMMAND'.\n");
+        printf("No workloads. Start one with %s'gpudoze run -- COMMAND'.\n",
+               json_array_size(served) ? "a request, or with " : "");
     json_array_foreach (workloads, i, item)
         print_workload(item, (int)width);
     putchar('\n');
@@ -61,8 +94,8 @@ static int without_daemon(bool json, struct error *err)
                   install_dir(), left, left == 1 ? "workload is" : "workloads are");
         return complain(EXIT_FAILURE, err);
     }
-    json_auto_t *nothing =
-        json_pack("{sb sn s[] s[]}", "simulated", install_simulation() != NULL, "daemon", "gpus", "workloads");
+    json_auto_t *nothing = json_pack("{sb sn s[] s[] s[]}", "simulated", install_simulation() != NULL, "daemon", "gpus",
+                                     "workloads", "services");
     if (json)
         print_json(nothing);
     else
@@ -86,7 +119,7 @@ static int ps(const struct invocation *invocation)
 
 const struct subcommand ps_command = {
     .name = "ps",
-    .summary = "Lists the workloads and the GPUs",
+    .summary = "Lists the services, the workloads and the GPUs",
     .flags = {JSON_FLAG},
     .run = ps,
 };

@@ -1,18 +1,19 @@
 #include "base/clock.h"
+#include "base/engine.h"
+#include "base/environment.h"
 #include "base/install.h"
 #include "base/units.h"
 #include "cli/client.h"
 #include "cli/command.h"
-#include "wire/spec.h"
+#include "daemon/container.h"
 
 #include <errno.h>
 #include <string.h>
-#include <sys/random.h>
 
 static int spec_from(const struct invocation *invocation, struct spec *spec, struct error *err)
 {
     const char *name = flag(invocation, "name"), *idle = flag(invocation, "idle"), *memory = flag(invocation, "memory");
-    *spec = (struct spec){.idle = 10 * SECOND};
+    *spec = (struct spec){.id = spec_new_id(), .idle = 10 * SECOND};
     if (name && !spec_name_valid(name))
         return error_set(err, EINVAL,
                          "--name: '%.70s' is not a name: use up to 63 letters, digits, '.', '_' and '-', "
@@ -31,21 +32,23 @@ static int spec_from(const struct invocation *invocation, struct spec *spec, str
     return 0;
 }
 
-static int enrol(struct spec *spec, bool named, struct error *err)
+static int check_command(const struct words *command, struct error *err)
+{
+    const char *option = engine_untraceable(command);
+    return option ? error_set(err, EINVAL, "remove %.40s, with which gpudoze cannot follow the container", option) : 0;
+}
+
+/* Changes the command, or the environment, so that it runs as the workload. */
+static int enrol(struct spec *spec, bool named, struct words *command, struct arena *arena, struct error *err)
 {
     char library[PATH_MAX], text[SPEC_TEXT_SIZE];
-    if (install_settle(err) < 0 || install_path("libgpudoze.so", library, err) < 0)
+    bool in_container = engine_prefix(command);
+    if (install_settle(err) < 0 || install_preload(library, err) < 0)
         return -1;
-    if (strpbrk(library, " :"))
-        return error_set(err, EINVAL, "the loader cannot preload %s: move gpudoze to a path without spaces or colons",
-                         library);
-    if (getrandom(&spec->id, sizeof spec->id, 0) < 0)
-        return error_errno(err, "cannot make a workload");
-    spec->id >>= 1;
     spec_format(spec, text);
     json_auto_t *reply = NULL;
-    if (daemon_ask(json_pack("{ss ss sb ss*}", "command", "run", "spec", text, "named", named, "simulate",
-                             install_simulation()),
+    if (daemon_ask(json_pack("{ss ss sb sb ss*}", "command", "run", "spec", text, "named", named, "container",
+                             in_container, "simulate", install_simulation()),
                    DAEMON_START, &reply, err) < 0)
         return -1;
     uint64_t largest = json_count(reply, "largest_gpu");
@@ -54,6 +57,8 @@ static int enrol(struct spec *spec, bool named, struct error *err)
                          size_text(largest));
 
     snprintf(spec->name, sizeof spec->name, "%s", json_text(reply, "name"));
+    if (in_container)
+        return container_command(command, spec, geteuid(), false, arena, command, err);
     spec_format(spec, text);
     setenv(SPEC_VARIABLE, text, 1);
     /* Last, since some libraries, such as a sanitizer's, insist on being first. */
@@ -65,12 +70,16 @@ static int run(const struct invocation *invocation)
 {
     struct error err;
     struct spec spec;
-    if (spec_from(invocation, &spec, &err) < 0)
+    struct words command = {0, (const char **)invocation->operands};
+    while (command.items[command.count])
+        command.count++;
+    if (spec_from(invocation, &spec, &err) < 0 || check_command(&command, &err) < 0)
         return complain(EXIT_USAGE, &err);
-    if (enrol(&spec, flag(invocation, "name") != NULL, &err) < 0)
+    AUTO(arena_drop) struct arena *arena = arena_create();
+    if (enrol(&spec, flag(invocation, "name") != NULL, &command, arena, &err) < 0)
         return complain(EXIT_FAILURE, &err);
-    execvp(invocation->operands[0], invocation->operands);
-    error_errno(&err, "cannot run %s", invocation->operands[0]);
+    execvp(command.items[0], (char *const *)command.items);
+    error_errno(&err, "cannot run %s", command.items[0]);
     return complain(err.code == ENOENT ? 127 : 126, &err);
 }
 

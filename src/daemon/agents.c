@@ -16,6 +16,8 @@ struct caller {
     struct watch *watch;
     struct process process;
     uid_t uid;
+    bool in_container;
+    uint64_t workload; /* its id, if so */
 };
 
 static struct watch *listener;
@@ -85,9 +87,10 @@ static void on_report(void *owner)
 static void enrol(const struct caller *caller, const struct spec *spec, const struct report *report)
 {
     struct error err;
-    struct workload *workload = workload_by_id(spec->id, caller->uid);
+    struct workload *workload = workload_by_id(caller->in_container ? caller->workload : spec->id, caller->uid);
     /* Its first process may have ended long ago. */
-    if (!workload && !(workload = workload_create(spec, caller->uid, (struct process){0}, &err)))
+    if (!workload &&
+        (caller->in_container || !(workload = workload_create(spec, caller->uid, (struct process){0}, &err))))
         return;
     struct member *member = member_by_process(workload, caller->process);
     if (member && member->link && !member->in_driver)
@@ -119,25 +122,33 @@ static void on_first_report(void *owner)
 
 static void on_connection(void *owner)
 {
-    (void)owner;
-    AUTO(fd_close) int channel = accept4(watch_fd(listener), NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
+    const struct workload *container = owner;
+    AUTO(fd_close)
+    int channel =
+        accept4(watch_fd(container ? container->container : listener), NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
     struct ucred peer;
     struct process_info info;
     if (channel < 0 || !channel_peer(channel, &peer) || !process_inspect(peer.pid, &info))
         return;
     struct caller *caller = must_calloc(1, sizeof *caller);
-    *caller = (struct caller){.process = info.id, .uid = peer.uid};
+    *caller = container ? (struct caller){NULL, info.id, container->uid, true, container->spec.id}
+                        : (struct caller){.process = info.id, .uid = peer.uid};
     if (!(caller->watch = watch_start(fd_steal(&channel), on_first_report, caller)))
         free(caller);
 }
 
 int agents_listen(struct error *err)
 {
-    int fd = node_listen(AGENT_SOCKET, SOCK_SEQPACKET, err);
+    int fd = node_listen(node.dir, AGENT_SOCKET, SOCK_SEQPACKET, 0600, err);
     if (fd < 0)
         return -1;
     listener = watch_start(fd, on_connection, NULL);
     return 0;
+}
+
+struct watch *agents_listen_for(struct workload *workload, int fd)
+{
+    return watch_start(fd, on_connection, workload);
 }
 
 bool agent_keeping_up(const struct member *member)

@@ -1,5 +1,6 @@
 #include "daemon/control.h"
 
+#include "base/json.h"
 #include "daemon/requests.h"
 
 #include <errno.h>
@@ -12,6 +13,7 @@ static void on_closed(uv_handle_t *handle)
     struct client *client = CONTAINER(handle, struct client, pipe);
     LIST_REMOVE(client, link);
     json_decref(client->request);
+    json_decref(client->stopping);
     free(client->output);
     free(client);
 }
@@ -41,12 +43,7 @@ void client_reply(struct client *client, json_t *reply)
 
 void client_refuse(struct client *client, const struct error *err)
 {
-    /* The text may quote a workload, or end in the middle of a character. */
-    char text[sizeof err->text];
-    for (size_t i = 0; i < sizeof text; i++)
-        text[i] = (char)((unsigned char)err->text[i] < 0x80 ? err->text[i] : '?');
-    json_t *message = json_string(err->text);
-    client_reply(client, json_pack("{so}", "error", message ? message : json_string(text)));
+    client_reply(client, json_pack("{so}", "error", text_json(span_of(err->text))));
 }
 
 static void on_space(uv_handle_t *handle, size_t suggested, uv_buf_t *space)
@@ -89,7 +86,7 @@ static void on_connection(uv_stream_t *server, int status)
 
 int control_listen(struct error *err)
 {
-    int fd = node_listen(CONTROL_SOCKET, SOCK_STREAM, err);
+    int fd = node_listen(node.dir, CONTROL_SOCKET, SOCK_STREAM, 0600, err);
     if (fd < 0)
         return -1;
     uv_pipe_init(node.loop, &listener, 0);

@@ -20,6 +20,8 @@ struct client {
     int64_t began;
     uint64_t copied_before, refusals_before;
 
+    json_t *stopping; /* the name of a service whose stop is under way */
+
     LIST_ENTRY(client) link;
 };
 

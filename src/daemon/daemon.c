@@ -1,14 +1,18 @@
 #include "daemon/daemon.h"
 
 #include "base/cgroup.h"
+#include "base/environment.h"
 #include "base/file.h"
 #include "base/install.h"
 #include "base/units.h"
 #include "daemon/agents.h"
 #include "daemon/control.h"
 #include "daemon/decide.h"
+#include "daemon/leave.h"
 #include "daemon/movers.h"
 #include "daemon/record.h"
+#include "daemon/service/describe.h"
+#include "daemon/service/services.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -23,45 +27,73 @@
 #define HOUSEKEEPING_INTERVAL_MS 1000
 #define UNNEEDED_AFTER MINUTE
 
-/* Holds the path of the configuration, so that a daemon which a command starts keeps the settings of the one before it.
- */
+/* Holds the path of the configuration, so that a daemon which a command starts keeps the last one's settings. */
 #define CONFIG_NOTE "last-config-path"
 
 static char config_path[PATH_MAX];
 static int64_t started, needed_at;
 
+/* A daemon that a command has started must not open ports and start servers that nobody has asked for. */
+static int read_config(const struct cards *cards, struct config *config, struct error *err)
+{
+    return config_read(&(struct config_source){*config_path ? config_path : NULL, cards, !node.automatic}, config, err);
+}
+
+static void announce_ports(void)
+{
+    const struct gateway_settings *settings = &node.config.gateway;
+    for (size_t i = 0; i < settings->port_count; i++) {
+        const struct port *port = &settings->ports[i];
+        bool unguarded = !address_is_loopback(&port->address) && (port->raw || !settings->api_keys.count);
+        log_line("%s on %s://%s%s", port->service ? port->service : "the gateway is",
+                 port->raw        ? "tcp"
+                 : settings->cert ? "https"
+                                  : "http",
+                 address_text(&port->address), unguarded ? ", open to the network with no key" : "");
+    }
+}
+
 static int configure(struct error *err)
 {
-    struct config config;
-    if (config_read(*config_path ? config_path : NULL, &node.cards, &config, err) < 0)
+    AUTO(config_free) struct config config = {0};
+    if (read_config(&node.cards, &config, err) < 0 || gateway_configure(&config.gateway, err) < 0)
         return -1;
     if (strcmp(config.spill_dir, node.config.spill_dir) != 0)
         movers_restart();
+    services_configure(&config);
+    config_free(&node.config);
     node.config = config;
+    config.arena = NULL;
     node.policy.settings = node.config.policy;
     node.policy.gpu_count = node.cards.count;
     for (size_t gpu = 0; gpu < node.cards.count; gpu++)
         node.policy.gpus[gpu] = (struct policy_gpu){node.cards.items[gpu].total, node.config.dedicated[gpu]};
+    announce_ports();
+    return 0;
+}
+
+int daemon_reload(struct error *err)
+{
+    if (daemon_leaving())
+        return error_set(err, ECANCELED, "the daemon is stopping");
+    if (configure(err) < 0) {
+        log_line("keeping the present settings: %s", err->text);
+        return -1;
+    }
+    log_line("%s", node_set_access(err) < 0 ? err->text : "reloaded the configuration");
+    movers_apply_budget();
     return 0;
 }
 
 static void on_signal(uv_signal_t *handle, int number)
 {
     (void)handle;
-    struct error err;
-    if (number == SIGCHLD) {
-        while (waitpid(-1, NULL, WNOHANG) > 0)
-            continue;
-    } else if (number != SIGHUP) {
-        log_line("stopping");
-        uv_stop(node.loop);
-    } else if (configure(&err) < 0) {
-        log_line("keeping the present settings: %s", err.text);
-    } else {
-        log_line("%s", node_set_access(&err) < 0 ? err.text : "reloaded the configuration");
-        movers_apply_budget();
-        node_changed();
-    }
+    while (number == SIGCHLD && waitpid(-1, NULL, WNOHANG) > 0)
+        continue;
+    if (number == SIGHUP)
+        daemon_reload(&(struct error){0});
+    else if (number != SIGCHLD)
+        daemon_leave(number == SIGQUIT);
 }
 
 /* Drops the recorded members that have not come back, once it is too late for them. Returns whether any is awaited. */
@@ -114,6 +146,13 @@ static void on_housekeeping(uv_timer_t *timer)
     decide_soon();
 }
 
+/* Services get these back. */
+static bool disturbs_movers(const char *name)
+{
+    return (strncmp(name, "CUDA_", 5) == 0 && strcmp(name, "CUDA_MPS_PIPE_DIRECTORY") != 0) ||
+           (node.automatic && strcmp(name, "LD_PRELOAD") == 0);
+}
+
 /* We serve every workload, whatever the shell or the job that has started us had set for itself. */
 static void shed_inheritance(void)
 {
@@ -123,14 +162,7 @@ static void shed_inheritance(void)
         if (getrlimit(resources[i], &limit) == 0)
             setrlimit(resources[i], &(struct rlimit){limit.rlim_max, limit.rlim_max});
     }
-    for (size_t i = 0; environ[i];) {
-        char name[100];
-        snprintf(name, sizeof name, "%.*s", (int)strcspn(environ[i], "="), environ[i]);
-        bool unwanted = (strncmp(name, "CUDA_", 5) == 0 && strcmp(name, "CUDA_MPS_PIPE_DIRECTORY") != 0) ||
-                        (node.automatic && strcmp(name, "LD_PRELOAD") == 0);
-        if (!unwanted || !getenv(name) || unsetenv(name) < 0)
-            i++;
-    }
+    environment_set_aside(disturbs_movers);
 }
 
 static void choose_config(const struct daemon_options *options)
@@ -156,7 +188,6 @@ static void note_config(void)
 
 int daemon_open(const struct daemon_options *options, struct error *err)
 {
-
     node.automatic = options->automatic;
     policy_init(&node.policy);
     shed_inheritance();
@@ -164,21 +195,23 @@ int daemon_open(const struct daemon_options *options, struct error *err)
     if (dir < 0)
         return -1;
     choose_config(options);
-    if (config_read(*config_path ? config_path : NULL, NULL, &node.config, err) < 0)
+    config_free(&node.config);
+    if (read_config(NULL, &node.config, err) < 0)
         return -1;
     /* Locking the folder itself also keeps systemd's cleaner out of it. */
     if (flock(dir, LOCK_EX | LOCK_NB) < 0)
         return error_set(err, EBUSY, "a daemon is already running in %s", install_dir());
     node.dir = fd_steal(&dir);
+    node.loop = uv_default_loop();
+    gateway_start(node.loop, (struct gateway_owner){decide_soon, service_describe, services_write_metrics});
     /* The group gets the folder first, since the simulator keeps its cards there. */
     if (node_set_access(err) < 0 || cards_find(&node.cards, err) < 0 || configure(err) < 0)
         return -1;
-    node.loop = uv_default_loop();
     note_config();
     signal(SIGPIPE, SIG_IGN);
 
-    static uv_signal_t handlers[4];
-    const int numbers[COUNT(handlers)] = {SIGTERM, SIGINT, SIGHUP, SIGCHLD};
+    static uv_signal_t handlers[5];
+    const int numbers[COUNT(handlers)] = {SIGTERM, SIGINT, SIGQUIT, SIGHUP, SIGCHLD};
     for (size_t i = 0; i < COUNT(handlers); i++) {
         uv_signal_init(node.loop, &handlers[i]);
         uv_signal_start(&handlers[i], on_signal, numbers[i]);
@@ -188,7 +221,11 @@ int daemon_open(const struct daemon_options *options, struct error *err)
     for (size_t gpu = 0; gpu < node.cards.count; gpu++)
         log_line("GPU %zu: %s, %s%s", gpu, node.cards.items[gpu].name, size_text(node.cards.items[gpu].total),
                  node.config.dedicated[gpu] ? ", dedicated" : "");
-    return records_recover(err);
+    if (records_recover(err) < 0)
+        return -1;
+    if (!node.automatic)
+        services_adopt();
+    return 0;
 }
 
 void daemon_serve(void)
@@ -200,5 +237,7 @@ void daemon_serve(void)
     uv_timer_start(&housekeeping, on_housekeeping, 0, RECOVERY_INTERVAL_MS);
     uv_run(node.loop, UV_RUN_DEFAULT);
     unlinkat(node.dir, CONTROL_SOCKET, 0);
-    unlinkat(node.dir, AGENT_SOCKET, 0);
+    /* It tells those that have yet to use CUDA that a daemon is worth waiting for. */
+    if (!workload_after(NULL))
+        unlinkat(node.dir, AGENT_SOCKET, 0);
 }

@@ -13,5 +13,8 @@ struct daemon_options {
 /* Fails with EBUSY while another daemon has the folder. */
 int daemon_open(const struct daemon_options *options, struct error *err);
 
-/* Returns when told to stop. The workloads need no goodbye: they are ready for the daemon to vanish at any moment. */
+/* On failure nothing has changed. */
+int daemon_reload(struct error *err);
+
+/* Returns when told to stop, once the services have. Other workloads are ready for it to vanish at any moment. */
 void daemon_serve(void);

@@ -5,6 +5,9 @@
 #include "daemon/movers.h"
 #include "daemon/release.h"
 #include "daemon/requests.h"
+#include "daemon/service/commands.h"
+#include "daemon/service/services.h"
+#include "daemon/service/unseen.h"
 #include "daemon/status.h"
 #include "daemon/summary.h"
 #include "daemon/transition.h"
@@ -57,6 +60,8 @@ static struct policy_reading read_gpu(size_t gpu)
 static void carry_out(const struct action *action)
 {
     struct workload *workload = workload_of(action->workload);
+    if (workload->replica && services_note_action(workload->replica, action))
+        return;
     if (action->kind != ACTION_GRANT) {
         workload->prepared = false;
         transition_begin(workload, action);
@@ -114,6 +119,8 @@ static void attend_to_waiter(struct workload *workload)
         prepare_victims(&policy->wait);
     if (policy->wait.cause == WAIT_IMMOVABLE || policy->wait.cause == WAIT_OUTSIDE)
         call_in_caches(policy->wait.gpu);
+    if (policy->wait.cause == WAIT_OUTSIDE)
+        unseen_give_way(policy);
     if (!policy->wait.cause || workload->wait_told || clock_now() - policy->waiting_since < TELL_WAIT_AFTER)
         return;
     workload->wait_told = true;
@@ -137,11 +144,6 @@ static bool is_over(const struct workload *workload)
     return !workload->member_count || (!policy->held && !policy->report.closed && !policy->report.unsettled);
 }
 
-static int64_t earlier(int64_t a, int64_t b)
-{
-    return a < b ? a : b;
-}
-
 static int64_t catch_up(void)
 {
     int64_t again = NEVER;
@@ -149,12 +151,14 @@ static int64_t catch_up(void)
         if (workload->transition)
             again = earlier(again, transition_advance(workload));
         again = earlier(again, release_settle(workload));
+        services_catch_up(workload);
         if (workload->changed)
             summary_update(workload);
         bool over = is_over(workload);
         requests_review(workload, over);
         if (over) {
             log_line("%s: %s", workload->spec.name, workload->preloaded ? "ended" : "left to itself");
+            services_note_end(workload);
             workload_destroy(workload);
         }
     }
@@ -171,6 +175,8 @@ static int64_t decide(void)
         control_serve();
         if (!node.ready)
             return again;
+        again = earlier(again, services_tend());
+        stops_review();
         for (size_t gpu = 0; gpu < node.cards.count; gpu++)
             readings[gpu] = read_gpu(gpu);
         node.changed = false;
@@ -178,6 +184,7 @@ static int64_t decide(void)
                     &actions);
         for (size_t i = 0; i < actions.count; i++)
             carry_out(&actions.items[i]);
+        services_admit();
         WORKLOADS_EACH (workload) {
             attend_to_waiter(workload);
             movers_rank(workload);

@@ -3,6 +3,7 @@
 #include "base/install.h"
 #include "daemon/agents.h"
 #include "daemon/release.h"
+#include "daemon/service/freeze.h"
 #include "daemon/transition.h"
 
 #include <errno.h>
@@ -190,11 +191,15 @@ static void mover_started(struct mover *mover, const struct answer *answer)
     mover->ready = true;
     mover->failure.code = 0;
     mover->false_starts = 0;
-    /* Pin again what the last mover had pinned. */
-    WORKLOADS_EACH (workload)
+    if (index_of(mover) == CHECKPOINTER)
+        return;
+    /* Count and pin again what the last mover had. Only a process that runs can hand its image over. */
+    WORKLOADS_EACH (workload) {
+        if (workload->replica && workload->policy.report.use[index_of(mover)].movable)
+            freeze_interrupt(workload->replica);
         MEMBERS_EACH (member, workload)
-            if (index_of(mover) != CHECKPOINTER)
-                movers_prepare(member, index_of(mover), 0);
+            movers_prepare(member, index_of(mover), 0);
+    }
 }
 
 static void take_answer(struct mover *mover, const struct answer *answer)
@@ -215,6 +220,8 @@ static void take_answer(struct mover *mover, const struct answer *answer)
         return;
     }
     member->workload->copied += answer->copied;
+    if (answer->written && index != CHECKPOINTER)
+        member->footprints[index].written = answer->written;
     bool restored = member->restoring && answer->serial == SERIAL_AWAITED && index == CHECKPOINTER;
     enum outcome outcome = answer->outcome;
     /* After a restore has run out of memory the driver still calls the process checkpointed, and refuses for ever. */

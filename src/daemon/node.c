@@ -58,12 +58,12 @@ void watch_end(struct watch **ending)
     fd_close(&watch->fd);
 }
 
-int node_listen(const char *name, int type, struct error *err)
+int node_listen(int dir, const char *name, int type, mode_t mode, struct error *err)
 {
-    struct sockaddr_un address = channel_address(node.dir, name);
+    struct sockaddr_un address = channel_address(dir, name);
     AUTO(fd_close) int listener = socket(AF_UNIX, type | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-    unlinkat(node.dir, name, 0);
-    mode_t mask = umask(0177);
+    unlinkat(dir, name, 0);
+    mode_t mask = umask(~mode & 0777);
     bool bound = listener >= 0 && bind(listener, (struct sockaddr *)&address, sizeof address) == 0;
     umask(mask);
     if (!bound || listen(listener, SOMAXCONN) < 0)

@@ -8,7 +8,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
-#include "daemon/config.h"
+#include "config/config.h"
 
 #include <uv.h>
 
@@ -37,6 +37,14 @@ int watch_fd(const struct watch *watch);
 /* Closes the descriptor. Takes NULL. */
 void watch_end(struct watch **watch);
 
-/* A socket in the installation's folder, listening, for this user and the configured group. */
-int node_listen(const char *name, int type, struct error *err);
+/* Whether this user may change what the daemon itself does. */
+static inline bool node_is_owner(uid_t uid)
+{
+    return uid == 0 || uid == geteuid();
+}
+
+/* A socket in that folder, listening. */
+int node_listen(int dir, const char *name, int type, mode_t mode, struct error *err);
+
+/* Opens the installation's sockets to the configured group. */
 int node_set_access(struct error *err);

@@ -2,6 +2,8 @@
 
 #include "base/file.h"
 #include "base/install.h"
+#include "base/json.h"
+#include "daemon/container.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -31,8 +33,7 @@ static json_t *process_json(struct process process)
 
 static struct process process_from(const json_t *json)
 {
-    return (struct process){(pid_t)json_integer_value(json_object_get(json, "pid")),
-                            (uint64_t)json_integer_value(json_object_get(json, "started"))};
+    return (struct process){(pid_t)json_count(json, "pid"), json_count(json, "started")};
 }
 
 static json_t *member_json(const struct member *member)
@@ -61,6 +62,10 @@ int record_write(const struct workload *workload, struct error *err)
                                     process_json(workload->root), "members", members);
     if (workload->refusal.code == ENOTRECOVERABLE)
         json_object_set_new(record, "lost", json_string(workload->refusal.text));
+    if (workload->container)
+        json_object_set_new(record, "container", json_true());
+    if (workload->service)
+        json_object_set(record, "service", workload->service);
     record_path(workload, path);
     snprintf(draft, sizeof draft, "%s.new", path);
     /* No fsync: a crash of the machine ends the workload too. */
@@ -76,16 +81,21 @@ void record_remove(const struct workload *workload)
     unlink(path);
 }
 
+static bool of_this_boot(const json_t *record)
+{
+    const char *boot = json_text(record, "boot");
+    return boot && strcmp(boot, boot_id()) == 0;
+}
+
 static bool record_alive(const json_t *record)
 {
-    const char *boot = json_string_value(json_object_get(record, "boot"));
     bool alive = json_is_true(json_object_get(record, "preloaded")) &&
                  process_alive(process_from(json_object_get(record, "root")));
     size_t i;
     json_t *member;
     json_array_foreach (json_object_get(record, "members"), i, member)
         alive |= process_alive(process_from(member));
-    return alive && boot && strcmp(boot, boot_id()) == 0;
+    return alive && of_this_boot(record);
 }
 
 static void recover_member(struct workload *workload, const json_t *json)
@@ -96,15 +106,14 @@ static void recover_member(struct workload *workload, const json_t *json)
     member->in_driver = json_is_true(json_object_get(json, "in_driver"));
     member->restoring = json_is_true(json_object_get(json, "restoring"));
     for (size_t gpu = 0; gpu < node.cards.count; gpu++)
-        member->footprints[gpu].restore =
-            (uint64_t)json_integer_value(json_object_get(json_object_get(json, "restore"), node.cards.items[gpu].uuid));
+        member->footprints[gpu].restore = json_count(json_object_get(json, "restore"), node.cards.items[gpu].uuid);
 }
 
 static void recover(const json_t *record)
 {
-    const char *text = json_string_value(json_object_get(record, "spec"));
-    const char *held = json_string_value(json_object_get(record, "held"));
-    uid_t uid = (uid_t)json_integer_value(json_object_get(record, "uid"));
+    const char *text = json_text(record, "spec");
+    const char *held = json_text(record, "held");
+    uid_t uid = (uid_t)json_count(record, "uid");
     struct spec spec;
     struct error err;
     struct workload *workload;
@@ -112,11 +121,14 @@ static void recover(const json_t *record)
         !(workload = workload_create(&spec, uid, process_from(json_object_get(record, "root")), &err)))
         return;
     workload->preloaded = json_is_true(json_object_get(record, "preloaded"));
+    workload->service = json_incref(json_object_get(record, "service"));
+    if (json_is_true(json_object_get(record, "container")) && container_open(workload, &err) < 0)
+        log_line("%s: %s", workload->spec.name, err.text);
     size_t i;
     json_t *member;
     json_array_foreach (json_object_get(record, "members"), i, member)
         recover_member(workload, member);
-    const char *lost = json_string_value(json_object_get(record, "lost"));
+    const char *lost = json_text(record, "lost");
     if (lost && held)
         error_set(&workload->refusal, ENOTRECOVERABLE, "%s", lost);
     enum state state;
@@ -140,7 +152,8 @@ static size_t records_visit(bool take)
         json_auto_t *record = strstr(file->d_name, ".new") ? NULL : json_load_file(path, 0, NULL);
         bool alive = record_alive(record);
         count += alive;
-        if (take && alive)
+        /* A container may have outlived all the processes that its record names. */
+        if (take && (alive || (of_this_boot(record) && json_is_true(json_object_get(record, "container")))))
             recover(record);
         else if (take)
             unlink(path);

@@ -1,21 +1,26 @@
 #include "daemon/requests.h"
 
 #include "base/install.h"
+#include "base/json.h"
 #include "base/units.h"
+#include "daemon/container.h"
+#include "daemon/leave.h"
 #include "daemon/limit.h"
 #include "daemon/movers.h"
 #include "daemon/record.h"
+#include "daemon/service/commands.h"
+#include "daemon/service/services.h"
 #include "daemon/status.h"
+#include "daemon/target.h"
 
 #include <errno.h>
-#include <sys/random.h>
 
 /* A resume is tried again by itself, since most failures pass, as when a mover is killed. */
 #define RESUME_ATTEMPTS 4
 
 static const char *text_of(const json_t *request, const char *key)
 {
-    const char *text = json_string_value(json_object_get(request, key));
+    const char *text = json_text(request, key);
     return text ? text : "";
 }
 
@@ -71,6 +76,9 @@ static int serve_run(struct client *client, const json_t *request, struct error 
     if (!workload &&
         !(workload = start(&spec, json_is_true(json_object_get(request, "named")), client->peer.uid, caller.id, err)))
         return -1;
+    if (json_is_true(json_object_get(request, "container")) && !workload->container &&
+        (container_open(workload, err) < 0 || record_write(workload, err) < 0))
+        return -1;
     uint64_t largest = 0;
     for (size_t gpu = 0; gpu < node.cards.count; gpu++)
         largest = greater(largest, node.cards.items[gpu].total);
@@ -84,81 +92,6 @@ static int serve_ps(struct client *client, const json_t *request, struct error *
     (void)err;
     client_reply(client, status_json(client->peer.uid));
     return 0;
-}
-
-static struct workload *find_by_name(const char *name, uid_t caller, struct error *err)
-{
-    struct workload *found = workload_by_name(name, caller);
-    if (found)
-        return found;
-    char known[200] = "";
-    size_t matches = 0;
-    WORKLOADS_EACH (workload) {
-        if (!may_control(caller, workload))
-            continue;
-        if (strcmp(workload->spec.name, name) == 0 && matches++ == 0)
-            found = workload;
-        size_t length = strlen(known);
-        if (length + strlen(workload->spec.name) + 8 < sizeof known)
-            snprintf(known + length, sizeof known - length, "%s, ", workload->spec.name);
-    }
-    if (matches > 1)
-        error_set(err, EINVAL, "several users have a workload named '%s': use its PID", name);
-    else if (!found)
-        error_set(err, ENOENT, "there is no workload named '%.64s': use %s%sa PID%s", name, known, *known ? "or " : "",
-                  *known ? "" : ", or the name of one started with 'gpudoze run'");
-    return matches == 1 ? found : NULL;
-}
-
-/* A process that was started without gpudoze becomes a workload, with its descendants, for as long as it is suspended.
- */
-static struct workload *adopt(const struct process_info *root, struct error *err)
-{
-    AUTO(memory_free) struct process_info *tree = must_calloc(MAX_MEMBERS, sizeof *tree);
-    size_t count = process_tree(root->id.pid, tree, MAX_MEMBERS);
-    struct spec spec = {0};
-    spec_name_from(root->command, spec.name);
-    struct workload *workload = NULL;
-    if (count > MAX_MEMBERS)
-        error_set(err, E2BIG, "process %d has more than %d descendants, which is the limit", root->id.pid,
-                  MAX_MEMBERS - 1);
-    else if (!node.cards.has_checkpoint)
-        error_set(err, ENOTSUP, "process %d was started without gpudoze, and a driver older than 570 cannot suspend it",
-                  root->id.pid);
-    else if (getrandom(&spec.id, sizeof spec.id, 0) < 0)
-        error_errno(err, "cannot make a workload");
-    else if ((spec.id >>= 1, workload = workload_create(&spec, root->uid, root->id, err)))
-        workload->preloaded = false;
-    for (size_t i = 0; workload && i < count; i++) {
-        const struct workload *owner = workload_by_process(tree[i].id.pid);
-        bool ours = tree[i].id.pid == getpid() || tree[i].parent == getpid();
-        if ((!owner || owner == workload) && !ours && tree[i].uid == root->uid &&
-            process_may_map(tree[i].id.pid, "/libcuda.so"))
-            member_create(workload, tree[i].id);
-    }
-    return workload;
-}
-
-static struct workload *find(const struct client *client, const char *target, bool may_adopt, struct error *err)
-{
-    uid_t caller = client->peer.uid;
-    if (!*target || target[strspn(target, "0123456789")])
-        return find_by_name(target, caller, err);
-    struct process_info info;
-    if (strlen(target) > 9 || !process_inspect((pid_t)strtol(target, NULL, 10), &info) ||
-        !process_inspect(info.leader, &info)) {
-        error_set(err, ESRCH, "there is no process %.20s: use the PID of a running process, or a workload's name",
-                  target);
-        return NULL;
-    }
-    struct workload *workload = workload_by_process(info.id.pid);
-    if (workload ? !may_control(caller, workload) : caller != 0 && caller != info.uid)
-        error_set(err, EPERM, "process %s belongs to another user", target);
-    else if (!workload && !may_adopt)
-        error_set(err, ENOENT, "process %s is not suspended, and was not started with 'gpudoze run'", target);
-    else
-        return workload ? workload : adopt(&info, err);
-    return NULL;
 }
 
 static void await(struct client *client, struct workload *workload, enum state target)
@@ -177,7 +110,7 @@ static int serve_suspend(struct client *client, const json_t *request, struct er
     const char *to = text_of(request, "to");
     if (*to && state_parse(to, &target, err) < 0)
         return -1;
-    struct workload *workload = find(client, text_of(request, "target"), true, err);
+    struct workload *workload = target_find(text_of(request, "target"), client->peer.uid, true, err);
     if (!workload)
         return -1;
     if (!*to && !workload->preloaded)
@@ -205,26 +138,29 @@ static int serve_suspend(struct client *client, const json_t *request, struct er
 
 static int serve_resume(struct client *client, const json_t *request, struct error *err)
 {
-    struct workload *workload = find(client, text_of(request, "target"), false, err);
+    struct workload *workload = target_find(text_of(request, "target"), client->peer.uid, false, err);
     if (!workload)
         return -1;
     if (workload->policy.report.closed && workload_check_unfrozen(workload, err) < 0)
         return error_wrap(err, "%s cannot be resumed", workload->spec.name);
     workload_tell_policy(workload, (struct event){.kind = EVENT_RESUME});
+    services_note_resume(workload);
     record_write(workload, err);
     await(client, workload, STATE_RUNNING);
     return 0;
 }
 
-/* A daemon that someone starts on purpose takes the place of one that started by itself. */
+/* A daemon that someone starts on purpose takes the place of one that started by itself, or that is leaving. */
 static int serve_retire(struct client *client, const json_t *request, struct error *err)
 {
     (void)request;
-    if (!node.automatic || client->peer.uid != geteuid())
+    if ((!node.automatic && !daemon_leaving()) || client->peer.uid != geteuid())
         return error_set(err, EBUSY, "a daemon is already running in %s, as process %d", install_dir(), getpid());
-    log_line("giving way to another daemon");
-    client_reply(client, json_object());
-    uv_stop(node.loop);
+    client_reply(client, json_pack("{sb}", "leaving", daemon_leaving()));
+    if (!daemon_leaving()) {
+        log_line("giving way to another daemon");
+        uv_stop(node.loop);
+    }
     return 0;
 }
 
@@ -234,8 +170,8 @@ int request_serve(struct client *client, const json_t *request, struct error *er
         const char *name;
         int (*serve)(struct client *client, const json_t *request, struct error *err);
     } commands[] = {
-        {"run", serve_run},       {"ps", serve_ps},         {"suspend", serve_suspend},
-        {"resume", serve_resume}, {"retire", serve_retire},
+        {"run", serve_run},       {"ps", serve_ps},     {"suspend", serve_suspend}, {"resume", serve_resume},
+        {"retire", serve_retire}, {"stop", serve_stop}, {"reload", serve_reload},
     };
     for (size_t i = 0; i < COUNT(commands); i++)
         if (strcmp(text_of(request, "command"), commands[i].name) == 0)

@@ -1,4 +1,4 @@
-/* What commands ask of the daemon. A user sees and controls only their own workloads; root, everyone's. */
+/* What commands ask of the daemon. */
 #pragma once
 
 #include "daemon/control.h"
@@ -8,8 +8,3 @@ int request_serve(struct client *client, const json_t *request, struct error *er
 
 /* Replies to the suspends and resumes of this workload that have come to an end. */
 void requests_review(struct workload *workload, bool over);
-
-static inline bool may_control(uid_t caller, const struct workload *workload)
-{
-    return caller == 0 || caller == workload->uid;
-}

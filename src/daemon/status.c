@@ -4,7 +4,9 @@
 #include "base/units.h"
 #include "daemon/limit.h"
 #include "daemon/movers.h"
-#include "daemon/requests.h"
+#include "daemon/service/describe.h"
+#include "daemon/service/replica.h"
+#include "daemon/target.h"
 
 #include <errno.h>
 
@@ -81,6 +83,14 @@ static json_t *limit_json(const struct workload *workload)
     return text ? text : json_null();
 }
 
+static bool is_frozen(const struct workload *workload)
+{
+    const struct member *first = TAILQ_FIRST(&workload->members);
+    /* A daemon that a command has started leaves a service as it finds it. */
+    return workload->replica ? workload->replica->frozen.size
+                             : workload->service && first && process_stopped(first->process);
+}
+
 static json_t *workload_json(const struct workload *workload)
 {
     json_t *gpus = json_array(), *pids = json_array();
@@ -98,24 +108,29 @@ static json_t *workload_json(const struct workload *workload)
     MEMBERS_EACH (member, workload)
         json_array_append_new(pids, json_integer(member->process.pid));
     const struct member *first = TAILQ_FIRST(&workload->members);
-    return json_pack("{ss ss si so sI so sI sI sI sI sb ss? so sI sI so so so}",                    //
-                     "name", workload->spec.name,                                                   //
-                     "state", state_name(status_state(workload)),                                   //
-                     "pid", workload->root.pid || !first ? workload->root.pid : first->process.pid, //
-                     "pids", pids,                                                                  //
-                     "uid", (json_int_t)workload->uid,                                              //
-                     "gpus", gpus,                                                                  //
-                     "bytes_total", (json_int_t)status_bytes_total(workload),                       //
-                     "bytes_resident", (json_int_t)resident,                                        //
-                     "bytes_image", (json_int_t)in_ram,                                             //
-                     "bytes_spilled", (json_int_t)on_disk,                                          //
-                     "held", workload->policy.held,                                                 //
-                     "waiting", status_wait_text(workload, (char[REASON_SIZE]){0}),                 //
-                     "limit", limit_json(workload),                                                 //
-                     "suspends", (json_int_t)workload->suspends.count,                              //
-                     "resumes", (json_int_t)workload->resumes.count,                                //
-                     "last_save", passage_json(&workload->saves),                                   //
-                     "last_suspend", passage_json(&workload->suspends),                             //
+    pid_t pid = workload->replica              ? replica_pid(workload->replica)
+                : workload->root.pid || !first ? workload->root.pid
+                                               : first->process.pid;
+    return json_pack("{ss ss si ss? sb so sI so sI sI sI sI sb ss? so sI sI so so so}", //
+                     "name", workload->spec.name,                                       //
+                     "state", state_name(status_state(workload)),                       //
+                     "pid", pid,                                                        //
+                     "service", replica_recorded_service(workload),                     //
+                     "frozen", is_frozen(workload),                                     //
+                     "pids", pids,                                                      //
+                     "uid", (json_int_t)workload->uid,                                  //
+                     "gpus", gpus,                                                      //
+                     "bytes_total", (json_int_t)status_bytes_total(workload),           //
+                     "bytes_resident", (json_int_t)resident,                            //
+                     "bytes_image", (json_int_t)in_ram,                                 //
+                     "bytes_spilled", (json_int_t)on_disk,                              //
+                     "held", workload->policy.held,                                     //
+                     "waiting", status_wait_text(workload, (char[REASON_SIZE]){0}),     //
+                     "limit", limit_json(workload),                                     //
+                     "suspends", (json_int_t)workload->suspends.count,                  //
+                     "resumes", (json_int_t)workload->resumes.count,                    //
+                     "last_save", passage_json(&workload->saves),                       //
+                     "last_suspend", passage_json(&workload->suspends),                 //
                      "last_resume", passage_json(&workload->resumes));
 }
 
@@ -133,7 +148,7 @@ static json_t *gpu_json(size_t gpu)
 
 json_t *status_json(uid_t caller)
 {
-    json_t *gpus = json_array(), *workloads = json_array(), *movers = json_array();
+    json_t *gpus = json_array(), *workloads = json_array(), *movers = json_array(), *served = json_array();
     for (size_t gpu = 0; gpu < node.cards.count; gpu++)
         json_array_append_new(gpus, gpu_json(gpu));
     for (size_t mover = 0; mover <= CHECKPOINTER; mover++)
@@ -143,6 +158,9 @@ json_t *status_json(uid_t caller)
     WORKLOADS_EACH (workload)
         if (may_control(caller, workload))
             json_array_append_new(workloads, workload_json(workload));
-    return json_pack("{sb s{si so} so so}", "simulated", install_simulation() != NULL, "daemon", "pid", getpid(),
-                     "movers", movers, "gpus", gpus, "workloads", workloads);
+    SERVICES_EACH (service)
+        if (node_is_owner(caller) && !service->retired)
+            json_array_append_new(served, service_describe(&service->route));
+    return json_pack("{sb s{si so} so so so}", "simulated", install_simulation() != NULL, "daemon", "pid", getpid(),
+                     "movers", movers, "gpus", gpus, "workloads", workloads, "services", served);
 }

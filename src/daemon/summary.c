@@ -1,7 +1,11 @@
 #include "daemon/summary.h"
 
 #include "daemon/agents.h"
+#include "daemon/service/services.h"
 #include "daemon/transition.h"
+
+/* Failed suspends in a row after which a service that may be stopped is. */
+#define FAILURES_BEFORE_STOP 2
 
 static uint64_t charged_on(const struct workload *workload, size_t gpu)
 {
@@ -90,8 +94,11 @@ static void add_use(struct policy_use *use, const struct member *member, size_t 
 
 static struct policy_report report_for(const struct workload *workload)
 {
-    struct policy_report report = {.can_park = !(workload->limits & LIMITS_PARK),
-                                   .can_release = !(workload->limits & LIMITS_RELEASE),
+    bool can_stop = workload->replica && services_may_stop(workload->replica);
+    bool given_up = can_stop && workload->policy.suspends.failures >= FAILURES_BEFORE_STOP;
+    struct policy_report report = {.can_park = !(workload->limits & LIMITS_PARK) && !given_up,
+                                   .can_release = !(workload->limits & LIMITS_RELEASE) && !given_up,
+                                   .can_stop = can_stop,
                                    .holds_card = transition_measuring(workload)};
     enum state shallowest = STATE_RELEASED, deepest = STATE_RUNNING;
     bool any = false;

@@ -196,6 +196,8 @@ static void finish(struct workload *workload)
         fail(transition, OUTCOME_LOST, "it has ended");
     summary_update(workload);
     workload_tell_policy(workload, (struct event){.kind = EVENT_DONE, .result = results[transition->outcome]});
+    /* How it has ended may bear on what else is open to the policy. */
+    workload->changed |= transition->outcome != OUTCOME_DONE;
     if (transition->outcome == OUTCOME_DONE)
         note_success(workload, transition);
     else

@@ -1,6 +1,7 @@
 #include "daemon/workload.h"
 
 #include "base/cgroup.h"
+#include "daemon/container.h"
 #include "daemon/movers.h"
 #include "daemon/record.h"
 
@@ -26,9 +27,26 @@ void workload_tell_policy(struct workload *workload, struct event event)
 static void root_ended(void *owner)
 {
     struct workload *workload = owner;
-    workload->root.pid = 0;
+    /* A container that was detached lives on without the command that started it. */
+    AUTO(buffer_free) struct buffer left = {0};
+    if (workload->container && !workload->service)
+        left = container_processes(workload);
+    workload_set_root(workload, left.size ? BUFFER_ITEMS(&left, struct process_info)->id : (struct process){0});
+    if (left.size)
+        record_write(workload, &(struct error){0});
+}
+
+void workload_set_root(struct workload *workload, struct process root)
+{
     watch_end(&workload->root_exit);
+    workload->root = root;
+    workload->root_exit = root.pid ? watch_start(process_watch(root), root_ended, workload) : NULL;
     workload_changed(workload);
+}
+
+void workload_number_name(const char *stem, unsigned number, char name[static SPEC_NAME_SIZE])
+{
+    snprintf(name, SPEC_NAME_SIZE, "%.52s-%u", stem, number);
 }
 
 struct workload *workload_create(const struct spec *spec, uid_t uid, struct process root, struct error *err)
@@ -40,16 +58,14 @@ struct workload *workload_create(const struct spec *spec, uid_t uid, struct proc
     struct workload *workload = must_calloc(1, sizeof *workload);
     workload->spec = *spec;
     for (unsigned number = 2; workload_by_name(workload->spec.name, uid); number++)
-        snprintf(workload->spec.name, SPEC_NAME_SIZE, "%.52s-%u", spec->name, number);
+        workload_number_name(spec->name, number, workload->spec.name);
     workload->uid = uid;
     workload->preloaded = true;
-    workload->root = root;
-    workload->root_exit = root.pid ? watch_start(process_watch(root), root_ended, workload) : NULL;
     workload->policy.idle = spec->idle;
     TAILQ_INIT(&workload->members);
     workload_count++;
     workload_tell_policy(workload, (struct event){.kind = EVENT_JOIN});
-    workload_changed(workload);
+    workload_set_root(workload, root);
     return workload;
 }
 
@@ -57,7 +73,10 @@ void workload_destroy(struct workload *workload)
 {
     MEMBERS_EACH (member, workload)
         member_destroy(member);
+    if (workload->container)
+        container_close(workload);
     record_remove(workload);
+    json_decref(workload->service);
     watch_end(&workload->root_exit);
     workload_tell_policy(workload, (struct event){.kind = EVENT_LEAVE});
     workload_count--;
@@ -120,6 +139,9 @@ struct member *member_create(struct workload *workload, struct process process)
     static uint64_t numbers;
     if (workload->member_count == MAX_MEMBERS)
         return NULL;
+    /* What was lost has gone with the processes that had it. */
+    if (!workload->member_count && workload->refusal.code == ENOTRECOVERABLE)
+        workload->refusal.code = 0;
     struct member *member = must_calloc(1, sizeof *member);
     member->workload = workload;
     member->number = ++numbers;

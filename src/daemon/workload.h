@@ -13,7 +13,8 @@ struct footprint {
     uint64_t restore; /* while the driver has it: what a restore needs */
     bool guessed;     /* `restore` is only an upper bound, since NVML does not show the process */
     uint64_t in_ram, on_disk;
-    enum rank rank; /* as its mover has it */
+    uint64_t written; /* of its memory, what was not constant at the last save */
+    enum rank rank;   /* as its mover has it */
 };
 
 struct member {
@@ -69,6 +70,9 @@ struct workload {
     struct watch *root_exit;
     TAILQ_HEAD(, member) members;
     size_t member_count;
+    struct watch *container; /* its own agent socket, if it runs in one */
+    struct replica *replica; /* if it is one */
+    json_t *service;         /* what its record says of that, which even a daemon without services keeps */
 
     bool changed;
     struct transition *transition;
@@ -110,9 +114,12 @@ static inline struct workload *workload_after(struct workload *workload)
     return next ? workload_of(next) : NULL;
 }
 
+void workload_number_name(const char *stem, unsigned number, char name[static SPEC_NAME_SIZE]);
+
 /* Numbers the name if its owner already has a workload by it. */
 struct workload *workload_create(const struct spec *spec, uid_t uid, struct process root, struct error *err);
 void workload_destroy(struct workload *workload);
+void workload_set_root(struct workload *workload, struct process root);
 
 struct workload *workload_by_id(uint64_t id, uid_t uid);
 struct workload *workload_by_name(const char *name, uid_t uid);

@@ -120,6 +120,14 @@ void image_keep(struct image *image, uint64_t first_chunk, uint64_t count)
     }
 }
 
+uint64_t image_written(const struct image *image)
+{
+    uint64_t bytes = 0;
+    for (size_t i = 0; i < image->entry_count; i++)
+        bytes += image->entries[i].format >= FORMAT_RAW ? CHUNK_SIZE : 0;
+    return bytes;
+}
+
 void image_unmark(struct image *image)
 {
     for (struct entry *entry = image->entries; entry < image->entries + image->entry_count; entry++)

@@ -59,6 +59,9 @@ static inline uint64_t image_in_ram(const struct image *image)
     return image->slabs.present * SLAB_SIZE;
 }
 
+/* The size on the GPU of the chunks that are not constant. */
+uint64_t image_written(const struct image *image);
+
 static inline bool entry_in_ram(const struct entry *entry)
 {
     return entry->format >= FORMAT_RAW && !entry->on_disk;

@@ -34,7 +34,7 @@ static void prepare(struct place *place, uint64_t bytes)
             break;
 }
 
-static int move(const struct task *task, uint64_t *copied, struct error *err)
+static int move(const struct task *task, struct answer *answer, struct error *err)
 {
     struct place *place = task->place;
     struct transfer first;
@@ -52,19 +52,26 @@ static int move(const struct task *task, uint64_t *copied, struct error *err)
     place->rank = RANK_NORMAL;
     if (task->job.kind == JOB_SAVE) {
         prefetch_drop(place->image);
+        bool had_disk = place->image->spill >= 0;
         shelf_provide_disk(place);
         struct transfer_reply file = {.kind = REPLY_SPILL_FILE};
         if (channel_send(task->channel, &file, sizeof file, &place->image->spill, place->image->spill >= 0,
-                         MSG_DONTWAIT) < 0)
+                         MSG_DONTWAIT) < 0) {
+            /* What went into a file that only we hold would die with us. */
+            if (!had_disk)
+                fd_close(&place->image->spill);
             return error_set(err, ECANCELED, "it could not be given its spill file");
+        }
     }
     struct move move = {place, task->channel, first.epoch, first.all_resident, task->job.background, 0};
     int result = task->job.kind == JOB_SAVE ? move_save(&move, err) : move_load(&move, err);
-    *copied = move.copied;
+    answer->copied = move.copied;
+    if (task->job.kind == JOB_SAVE && result == 0)
+        answer->written = image_written(place->image);
     return result;
 }
 
-static int run_on_gpu(const struct task *task, uint64_t *copied, struct error *err)
+static int run_on_gpu(const struct task *task, struct answer *answer, struct error *err)
 {
     struct place *place = task->place;
     if (gpu_enter(err) < 0)
@@ -72,13 +79,13 @@ static int run_on_gpu(const struct task *task, uint64_t *copied, struct error *e
     if (!place)
         shelf_trim();
     else if (task->channel >= 0)
-        return move(task, copied, err);
+        return move(task, answer, err);
     else if (task->job.kind == JOB_RANK)
         place->rank = (enum rank)task->job.bytes;
     else if (task->job.kind == JOB_FORGET)
         shelf_forget(place);
     else if (place->image && task->job.bytes)
-        *copied = prefetch(place, task->job.bytes);
+        answer->copied = prefetch(place, task->job.bytes);
     else if (place->image)
         prefetch_drop(place->image);
     return 0;
@@ -99,12 +106,13 @@ void task_run(struct task *task)
     enum driver_state state = DRIVER_UNKNOWN;
     if (task->place)
         shelf_await(task->place, task->ticket);
-    int result = job->kind >= JOB_QUERY ? checkpoint_step(job, &state, &err) : run_on_gpu(task, &answer.copied, &err);
+    int result = job->kind >= JOB_QUERY ? checkpoint_step(job, &state, &err) : run_on_gpu(task, &answer, &err);
 
     struct transfer_reply last = {.kind = REPLY_LAST, .outcome = outcome_of(result, &err)};
     snprintf(last.reason, sizeof last.reason, "%.*s", REASON_SIZE - 1, result < 0 ? err.text : "");
     if (task->channel >= 0)
         channel_send(task->channel, &last, sizeof last, NULL, 0, 0);
+
     /* Closing it also lets go of any handles that are still in it. */
     fd_close(&task->channel);
     shelf_release(&task->place);

@@ -1,15 +1,11 @@
 /* Chooses who gives up memory for a waiter: those who lose least by it, and no more bytes than are needed. */
 #include "policy/round.h"
 
-/* The shortest silence that counts as a pause in a workload's work. */
-#define MIN_GRACE (100 * MILLISECOND)
-
-/* What an eviction costs its victim, from the least. */
-enum harm { HARM_NONE, HARM_SAVED, HARM_QUIET, HARM_PREEMPTED, HARM_FORBIDDEN };
-
 struct victim {
     struct policy_workload *workload;
     enum harm harm;
+    uint64_t bytes;
+    bool release;
 };
 
 /* A workload that has just refused is left out of account for a while, so that nobody queues behind it in vain. */
@@ -28,14 +24,23 @@ uint64_t evict_parkable(const struct policy_workload *workload, size_t gpu)
     return workload->report.can_park ? workload->report.use[gpu].resident : 0;
 }
 
+static bool may_release(const struct policy *policy, const struct policy_workload *workload)
+{
+    for (size_t gpu = 0; gpu < policy->gpu_count; gpu++)
+        if (workload->report.use[gpu].present && !policy->gpus[gpu].dedicated)
+            return false;
+    return workload->report.can_release;
+}
+
 uint64_t evict_releasable(const struct policy *policy, const struct policy_workload *workload, size_t gpu)
 {
-    if (!workload->report.can_release)
-        return 0;
-    for (size_t other = 0; other < policy->gpu_count; other++)
-        if (workload->report.use[other].present && !policy->gpus[other].dedicated)
-            return 0;
-    return workload->report.use[gpu].fixed;
+    const struct policy_use *use = &workload->report.use[gpu];
+    if (may_release(policy, workload))
+        return use->fixed;
+    /* A waiter would only start again, and stop the other in its turn. An answer that is paused could never end. */
+    bool wanted = workload->waiting || (workload->report.closed && workload->traffic.in_flight);
+    bool stoppable = workload->stopping || (workload->report.can_stop && !wanted && !workload->held);
+    return stoppable ? use->fixed + use->resident - evict_parkable(workload, gpu) : 0;
 }
 
 /* Memory that frees have left unused inside larger handles. Parking and resuming closes these holes. */
@@ -43,12 +48,6 @@ uint64_t evict_holes(const struct policy_workload *workload, size_t gpu)
 {
     const struct policy_use *use = &workload->report.use[gpu];
     return excess(evict_parkable(workload, gpu) + use->missing, use->movable);
-}
-
-static bool in_turn(struct round *round, const struct policy_workload *workload)
-{
-    return workload_in_turn(round->policy, workload, round->now) &&
-           !round_due(round, workload->turn_start + round->policy->settings.turn);
 }
 
 static uint64_t closable_holes(struct round *round, const struct policy_workload *waiter, size_t gpu)
@@ -66,29 +65,22 @@ struct reach evict_reach(struct round *round, const struct policy_workload *wait
         uint64_t bytes = evict_parkable(other, gpu) + workload_committed(other, gpu);
         reach.parking += bytes;
         reach.most += evict_releasable(round->policy, other, gpu);
-        if (other->ticket > waiter->ticket && (other->doing == ACTION_RESUME || in_turn(round, other)))
+        if (other->ticket > waiter->ticket && (other->doing == ACTION_RESUME || turn_running(round, other)))
             reach.later += bytes;
     }
     reach.most += reach.parking;
     return reach;
 }
 
-static enum harm harm_of(struct round *round, const struct policy_workload *workload)
+static enum harm harm_of(struct round *round, const struct policy_workload *workload,
+                         const struct policy_workload *waiter, size_t wanted)
 {
     if (workload->doing != ACTION_NONE || workload->report.unsettled || !may_yield(round, workload))
         return HARM_FORBIDDEN;
     for (size_t gpu = 0; gpu < round->policy->gpu_count; gpu++)
         if (workload->report.use[gpu].granted)
             return HARM_FORBIDDEN;
-    if (workload->report.closed)
-        return HARM_NONE;
-    if (workload->report.state == STATE_SAVED)
-        return HARM_SAVED;
-    /* Sitting out a pause for as long as a swap there and back takes is never worse than twice the best choice. */
-    int64_t grace = MIN_GRACE + 2 * workload->swap_time;
-    if (round_quiet(round, workload, grace < workload->idle ? grace : workload->idle))
-        return HARM_QUIET;
-    return in_turn(round, workload) ? HARM_FORBIDDEN : HARM_PREEMPTED;
+    return workload->report.closed ? HARM_NONE : turn_harm(round, workload, waiter, wanted);
 }
 
 static int by_harm(const void *a, const void *b)
@@ -96,25 +88,60 @@ static int by_harm(const void *a, const void *b)
     const struct victim *first = a, *second = b;
     if (first->harm != second->harm)
         return first->harm < second->harm ? -1 : 1;
-    bool busy = first->harm == HARM_PREEMPTED;
+    bool busy = first->harm >= HARM_PREEMPTED;
     int64_t one = busy ? first->workload->turn_start : first->workload->report.quiet_since;
     int64_t two = busy ? second->workload->turn_start : second->workload->report.quiet_since;
     return (one > two) - (one < two);
 }
 
-static void suspend(struct round *round, struct policy_workload *victim, enum state target, bool force)
+/* Returns whether the memory is sure to come soon. */
+static bool take(struct round *round, const struct victim *victim, size_t gpu)
 {
-    round_act(round, (struct action){.kind = ACTION_SUSPEND, .workload = victim, .target = target, .force = force});
+    struct policy_workload *workload = victim->workload;
+    for (size_t other = 0; victim->release && other < round->policy->gpu_count; other++)
+        workload->evicting[other] = workload->report.use[other].resident;
+    if (!victim->release)
+        workload->evicting[gpu] = victim->bytes;
+    bool force = !turn_may_be_kept(round, workload, victim->harm);
+    round_act(round, (struct action){.kind = ACTION_SUSPEND,
+                                     .workload = workload,
+                                     .target = victim->release ? STATE_RELEASED : STATE_PARKED,
+                                     .force = force,
+                                     .stop = victim->release && !may_release(round->policy, workload)});
+    return !victim->release && (force || victim->harm != HARM_QUIET);
 }
 
-static void take(struct round *round, struct policy_workload *victim, size_t gpu, uint64_t bytes, bool release)
+/* A release frees all that its workload has, which may leave nothing for the earlier victims to do. */
+static void spare(struct victim *victims, size_t count, size_t gpu, uint64_t surplus)
 {
-    for (size_t other = 0; release && other < round->policy->gpu_count; other++)
-        victim->evicting[other] = victim->report.use[other].resident;
-    if (!release)
-        victim->evicting[gpu] = bytes;
-    /* Past its turn, a workload that wakes during the save does not get to call it off. */
-    suspend(round, victim, release ? STATE_RELEASED : STATE_PARKED, !in_turn(round, victim));
+    while (count--) {
+        struct victim *victim = &victims[count];
+        uint64_t parkable = evict_parkable(victim->workload, gpu);
+        if (victim->release && victim->bytes - parkable > surplus)
+            continue;
+        uint64_t spared = lesser(surplus, victim->bytes);
+        victim->release = false;
+        victim->bytes -= spared;
+        surplus -= spared;
+    }
+}
+
+/* Shares out what is lacking, of which `releasing` cannot be had by parking. Returns how many of them it takes. */
+static size_t choose(const struct round *round, struct victim *victims, size_t gpu, uint64_t lacking,
+                     uint64_t releasing)
+{
+    size_t count = 0;
+    uint64_t found = 0;
+    for (struct victim *victim = victims; found < lacking; victim++, count++) {
+        uint64_t parkable = evict_parkable(victim->workload, gpu);
+        uint64_t fixed = releasing ? evict_releasable(round->policy, victim->workload, gpu) : 0;
+        victim->release = fixed > 0;
+        victim->bytes = fixed ? parkable + fixed : lesser(lacking - found, parkable);
+        releasing = excess(releasing, fixed);
+        found += victim->bytes;
+    }
+    spare(victims, count, gpu, found - lacking);
+    return count;
 }
 
 bool evict_for(struct round *round, struct policy_workload *waiter, size_t gpu, uint64_t want, struct reach reach)
@@ -122,7 +149,8 @@ bool evict_for(struct round *round, struct policy_workload *waiter, size_t gpu, 
     if (want > reach.parking && closable_holes(round, waiter, gpu)) {
         waiter->evicting[gpu] = waiter->report.use[gpu].resident;
         if (waiter->doing == ACTION_NONE)
-            suspend(round, waiter, STATE_PARKED, true);
+            round_act(round, (struct action){
+                                 .kind = ACTION_SUSPEND, .workload = waiter, .target = STATE_PARKED, .force = true});
         return false;
     }
 
@@ -135,10 +163,11 @@ bool evict_for(struct round *round, struct policy_workload *waiter, size_t gpu, 
         uint64_t fixed = want > reach.parking ? evict_releasable(round->policy, other, gpu) : 0;
         if (other->doing == ACTION_SUSPEND)
             coming += other->evicting[gpu] + (other->target == STATE_RELEASED ? other->report.use[gpu].fixed : 0);
-        enum harm harm =
-            other == waiter || evict_parkable(other, gpu) + fixed == 0 ? HARM_FORBIDDEN : harm_of(round, other);
+        enum harm harm = other == waiter || evict_parkable(other, gpu) + fixed == 0
+                             ? HARM_FORBIDDEN
+                             : harm_of(round, other, waiter, gpu);
         if (harm != HARM_FORBIDDEN) {
-            victims[count++] = (struct victim){other, harm};
+            victims[count++] = (struct victim){.workload = other, .harm = harm};
             by_parking += evict_parkable(other, gpu);
             by_releasing += fixed;
         }
@@ -149,17 +178,13 @@ bool evict_for(struct round *round, struct policy_workload *waiter, size_t gpu, 
         return false;
 
     qsort(victims, count, sizeof *victims, by_harm);
-    uint64_t releasing = excess(lacking, by_parking);
-    bool certain = !releasing && coming == round->readings[gpu].free;
-    for (size_t i = 0; i < count && lacking; i++) {
-        struct policy_workload *victim = victims[i].workload;
-        uint64_t fixed = releasing ? evict_releasable(round->policy, victim, gpu) : 0;
-        uint64_t bytes = fixed ? evict_parkable(victim, gpu) + fixed : lesser(lacking, evict_parkable(victim, gpu));
-        if (bytes)
-            take(round, victim, gpu, bytes, fixed > 0);
-        certain &= victims[i].harm != HARM_QUIET || !in_turn(round, victim);
-        releasing = excess(releasing, fixed);
-        lacking = excess(lacking, bytes);
+    count = choose(round, victims, gpu, lacking, excess(lacking, by_parking));
+    bool ready = victims[count - 1].harm != HARM_DRAINING, certain = ready && coming == round->readings[gpu].free;
+    for (const struct victim *victim = victims; victim < victims + count; victim++) {
+        if (victim->bytes && ready)
+            certain &= take(round, victim, gpu);
+        else if (victim->bytes)
+            victim->workload->draining = victim->harm >= HARM_PREEMPTED;
     }
     return certain;
 }

@@ -28,7 +28,10 @@ void round_act(struct round *round, struct action action)
 {
     struct policy_workload *workload = action.workload;
     round->actions->items[round->actions->count++] = action;
+    if (action.kind != ACTION_SUSPEND && !workload->traffic.ready_at)
+        workload->start_wait += round->now - workload->waiting_since;
     if (action.kind != ACTION_GRANT) {
+        workload->stopping = action.stop;
         workload->doing = action.kind;
         workload->target = action.target;
         workload->doing_since = round->now;
@@ -44,9 +47,9 @@ void round_act(struct round *round, struct action action)
 bool round_quiet(struct round *round, const struct policy_workload *workload, int64_t span)
 {
     int64_t since = workload->report.quiet_since;
-    if (since == NEVER)
+    if (since == NEVER || workload->traffic.in_flight || workload->traffic.queued)
         return false;
-    return round_due(round, (since > workload->busy_at ? since : workload->busy_at) + span);
+    return round_due(round, later(later(since, workload->busy_at), workload->traffic.idle_since) + span);
 }
 
 static void suspend_whole(struct round *round, struct policy_workload *workload, enum state target, bool force)
@@ -72,6 +75,8 @@ static void decide_request(struct round *round, struct policy_workload *workload
     else if (!workload->held && workload->report.wants_compaction && workload->report.can_park &&
              free_to_act(round, workload))
         suspend_whole(round, workload, STATE_PARKED, true);
+    else if (workload->stopping && !workload->report.closed)
+        queue_serve_leaver(round, workload);
 }
 
 static void decide_idleness(struct round *round, struct policy_workload *workload)
@@ -147,6 +152,9 @@ void policy_step(struct policy *policy, const struct event *event, struct action
         break;
     case EVENT_REPORT:
         workload->report = *event->report;
+        break;
+    case EVENT_TRAFFIC:
+        workload->traffic = *event->traffic;
         break;
     case EVENT_DONE:
         finish(workload, event->result, event->now);

@@ -59,9 +59,19 @@ struct policy_report {
     bool holds_card;       /* nobody may allocate on its GPUs, as when a restore may be under way */
     bool can_park;
     bool can_release;
+    bool can_stop;       /* it is a service that may be stopped to make room */
     unsigned failures;   /* how often the driver refused what was granted */
     int64_t quiet_since; /* NEVER while it makes calls */
     struct policy_use use[POLICY_MAX_GPUS];
+};
+
+/* A service's requests. */
+struct policy_traffic {
+    bool in_flight; /* or it is still starting */
+    bool queued;    /* requests wait for it, which wakes it */
+    int64_t idle_since;
+    int64_t typical;              /* duration of a request */
+    int64_t ready_at, start_time; /* when its start ended, and how long that took; 0 until then */
 };
 
 enum action_kind {
@@ -91,14 +101,18 @@ struct backoff {
     int64_t retry_at;
 };
 
-/* The caller allocates it zeroed and sets `idle`. Everything else is the policy's to write. */
+/* The caller allocates it zeroed and sets the first three. Everything else is the policy's to write. */
 struct policy_workload {
     int64_t idle;
+    int64_t max_wait, min_stay; /* a service has a `max_wait` */
     TAILQ_ENTRY(policy_workload) link;
     struct policy_report report;
+    struct policy_traffic traffic;
+    bool draining; /* its turn is ending */
 
     enum action_kind doing;
     enum state target;
+    bool stopping;
     int64_t doing_since;
     uint64_t evicting[POLICY_MAX_GPUS];
 
@@ -109,6 +123,7 @@ struct policy_workload {
     bool waiting;
     struct policy_wait wait;
     int64_t waiting_since;
+    int64_t start_wait;     /* how much of a service's `start_time` it spent waiting */
     bool stuck;             /* it would not fit even if every workload that can run had ended */
     int64_t hopeless_since; /* NEVER unless waiting is pointless */
     uint64_t ticket;
@@ -134,6 +149,7 @@ enum event_kind {
     EVENT_JOIN,
     EVENT_LEAVE,
     EVENT_REPORT,
+    EVENT_TRAFFIC,
     EVENT_DONE,    /* follows the report of the state that the action led to */
     EVENT_HOLD,    /* suspend by hand to `state` */
     EVENT_UNHOLD,  /* end the hold and leave it where it is */
@@ -148,6 +164,7 @@ struct event {
     int64_t now;
     struct policy_workload *workload;
     const struct policy_report *report;
+    const struct policy_traffic *traffic;
     const struct policy_reading *readings;
     enum state state;
     enum result result;
@@ -158,6 +175,7 @@ struct action {
     struct policy_workload *workload;
     enum state target;
     bool force;   /* ACTION_SUSPEND: even if the workload is at work */
+    bool stop;    /* ACTION_SUSPEND: by stopping it, so EVENT_LEAVE follows and no EVENT_DONE */
     bool by_hold; /* ACTION_SUSPEND: because a user has asked */
     bool overlap; /* ACTION_RESUME: its room is still being made, by the actions before it */
     bool last;    /* ACTION_GRANT: waiting cannot help, so let the driver's answer stand */
@@ -174,6 +192,15 @@ void policy_step(struct policy *policy, const struct event *event, struct action
 
 /* What waiters want from a GPU. Where it is 0, the next EVENT_READING needs no reading of that GPU. */
 uint64_t policy_demand(const struct policy *policy, size_t gpu);
+
+/* How long it may be kept waiting for one that has work. */
+int64_t policy_patience(const struct policy *policy, const struct policy_workload *waiter);
+
+/* Whether it is about to leave its GPUs, and must be sent no new requests. */
+static inline bool policy_leaving(const struct policy_workload *workload)
+{
+    return workload->draining || (workload->doing == ACTION_SUSPEND && workload->target >= STATE_PARKED);
+}
 
 /* Whether the workload is at least as deep as `state`, and stays there until it is resumed. */
 bool policy_reached(const struct policy *policy, const struct policy_workload *workload, enum state state);

@@ -32,6 +32,11 @@ static bool needs_resume(const struct policy_workload *workload)
     return workload->report.closed || (workload->resume_asked && workload->report.state != STATE_RUNNING);
 }
 
+static bool wants_to_run(const struct policy_workload *workload)
+{
+    return workload->report.wants_wake || workload->resume_asked || workload->traffic.queued;
+}
+
 static bool is_waiter(const struct policy *policy, const struct policy_workload *workload)
 {
     if (workload->held)
@@ -39,7 +44,7 @@ static bool is_waiter(const struct policy *policy, const struct policy_workload 
     for (size_t gpu = 0; gpu < policy->gpu_count; gpu++)
         if (workload->report.use[gpu].asked)
             return true;
-    return needs_resume(workload) && (workload->report.wants_wake || workload->resume_asked);
+    return needs_resume(workload) && wants_to_run(workload);
 }
 
 uint64_t policy_demand(const struct policy *policy, size_t gpu)
@@ -77,6 +82,7 @@ static size_t line_up(struct round *round, struct policy_workload **queue)
         }
         workload->waiting = waits;
         workload->wait = (struct policy_wait){0};
+        workload->draining = false;
         if (workload_queued(workload))
             queue[count++] = workload;
     }
@@ -132,8 +138,7 @@ static struct claim claim_make(struct round *round, const struct policy_workload
         return claim;
     claim.reach = evict_reach(round, waiter, gpu);
     /* An ask that cannot be met must not keep the workload from running, or from getting its refusal. */
-    if (claim.need > claim.reach.most && needs_resume(waiter) &&
-        (waiter->report.wants_wake || waiter->resume_asked || doomed(round, waiter, gpu)))
+    if (claim.need > claim.reach.most && needs_resume(waiter) && (wants_to_run(waiter) || doomed(round, waiter, gpu)))
         claim.need = workload_absent(waiter, gpu);
     uint64_t ceiling = claim.need <= claim.reach.parking ? claim.reach.parking : claim.reach.most;
     if (claim.need)
@@ -261,12 +266,26 @@ static void serve(struct round *round, struct policy_workload *waiter, struct ca
         admit(round, waiter, cards, claims, true);
 }
 
+/* One that is being stopped may need memory to finish its requests. It cannot queue behind those who wait for that. */
+void queue_serve_leaver(struct round *round, struct policy_workload *leaver)
+{
+    bool asks = false, restoring = false;
+    for (size_t gpu = 0; gpu < round->policy->gpu_count; gpu++) {
+        asks |= leaver->report.use[gpu].asked > 0;
+        restoring |= leaver->report.use[gpu].asked && card_survey(round, gpu).restoring;
+    }
+    if (asks && !restoring)
+        round_act(round, (struct action){.kind = ACTION_GRANT, .workload = leaver, .last = true});
+}
+
 void queue_serve(struct round *round)
 {
     struct policy_workload *queue[POLICY_MAX_WORKLOADS];
     size_t count = line_up(round, queue);
     if (count == 0)
         return;
+    round->queue = queue;
+    round->queue_length = count;
     round->loser = deadlock_survey(round);
     struct card cards[POLICY_MAX_GPUS];
     for (size_t gpu = 0; gpu < round->policy->gpu_count; gpu++)
@@ -278,4 +297,5 @@ void queue_serve(struct round *round)
         if (queue[i]->wait.cause)
             round_due(round, round->now + READING_INTERVAL);
     }
+    round->queue = NULL;
 }

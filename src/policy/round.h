@@ -10,6 +10,8 @@ struct round {
     const struct policy_reading *readings;
     struct actions *actions;
     int64_t now;
+    struct policy_workload **queue; /* the waiters, by ticket */
+    size_t queue_length;
     const struct policy_workload *loser; /* of a deadlock, if there is one */
 };
 
@@ -28,11 +30,22 @@ bool round_quiet(struct round *round, const struct policy_workload *workload, in
 
 /* queue.c: grants, resumes and evicts for the workloads that wait. */
 void queue_serve(struct round *round);
+void queue_serve_leaver(struct round *round, struct policy_workload *leaver);
 
 /* deadlock.c: sets `stuck` in every workload. Returns the one to refuse so that others can go on, or NULL. */
 const struct policy_workload *deadlock_survey(const struct round *round);
 
-/* evict.c: what parking a workload frees, what releasing it frees besides, and what parking and resuming it gains. */
+/* What an eviction costs its victim, from the least. One that is draining can be had once its requests have ended. */
+enum harm { HARM_NONE, HARM_SAVED, HARM_QUIET, HARM_PREEMPTED, HARM_DRAINING, HARM_FORBIDDEN };
+
+/* turns.c: the harm to a workload whose gate is not closed; and whether its next call may call the eviction off. */
+enum harm turn_harm(struct round *round, const struct policy_workload *holder, const struct policy_workload *waiter,
+                    size_t gpu);
+bool turn_may_be_kept(struct round *round, const struct policy_workload *holder, enum harm harm);
+bool turn_running(struct round *round, const struct policy_workload *workload);
+
+/* evict.c: what parking a workload frees, what releasing or stopping it frees besides, and what parking and resuming it
+ * gains. */
 uint64_t evict_parkable(const struct policy_workload *workload, size_t gpu);
 uint64_t evict_releasable(const struct policy *policy, const struct policy_workload *workload, size_t gpu);
 uint64_t evict_holes(const struct policy_workload *workload, size_t gpu);

@@ -3,8 +3,10 @@
 #include "preload/gate.h"
 #include "preload/self.h"
 
+#include <errno.h>
+
 static int channel = -1;
-static bool had_daemon;
+static bool expects_daemon;
 static struct report next, sent;
 
 int link_socket(void)
@@ -12,9 +14,9 @@ int link_socket(void)
     return channel;
 }
 
-bool link_had_daemon(void)
+bool link_expects_daemon(void)
 {
-    return had_daemon;
+    return expects_daemon;
 }
 
 void link_close(void)
@@ -28,7 +30,8 @@ void link_close(void)
 void link_connect(void)
 {
     channel = self_keep_fd(channel_connect(self.dir, AGENT_SOCKET, SOCK_SEQPACKET | SOCK_NONBLOCK));
-    had_daemon |= channel >= 0;
+    /* A daemon that dies, or leaves workloads behind, leaves its socket too. */
+    expects_daemon |= channel >= 0 || errno == ECONNREFUSED;
     sent = (struct report){0};
     next = (struct report){.protocol = AGENT_PROTOCOL};
     spec_format(&self.spec, next.spec);

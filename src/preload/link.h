@@ -9,8 +9,8 @@ void link_close(void);
 /* The socket, or -1. Only the agent's thread reads from it, connects and closes. */
 int link_socket(void);
 
-/* Whether a daemon has ever been reached, so that one can be expected back. */
-bool link_had_daemon(void);
+/* Whether there is or has been a daemon, so that waiting for the next makes sense. */
+bool link_expects_daemon(void);
 
 /* Tells the daemon how things stand, if that has changed. Returns false if it must be tried again. */
 bool link_report(void);

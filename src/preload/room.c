@@ -58,7 +58,7 @@ static bool leaves_room_for_mover(const struct room *room)
 {
     CUdevice ordinal;
     size_t available, total;
-    return !link_had_daemon() || !room->device->movable || gate_state == GATE_CLOSED ||
+    return !link_expects_daemon() || !room->device->movable || gate_state == GATE_CLOSED ||
            driver.cuCtxGetDevice(&ordinal) != CUDA_SUCCESS || device_at(ordinal) != room->device ||
            driver.cuMemGetInfo_v2(&available, &total) != CUDA_SUCCESS ||
            available >= room->bytes + mover_estimate(room->device->total);
@@ -81,7 +81,7 @@ static enum command_kind ask(const struct room *room)
 
         held_back = !leaves_room_for_mover(room) || !no_restore_under_way();
         if (!held_back)
-            return link_had_daemon() ? NOTICE_GRANT : NOTICE_LAST_GRANT;
+            return link_expects_daemon() ? NOTICE_GRANT : NOTICE_LAST_GRANT;
         self_rest(LONGEST_PAUSE);
     }
 }

@@ -82,7 +82,8 @@ int channel_connect(const char *dir, const char *name, int type)
     if (channel < 0 || connect(channel, (struct sockaddr *)&address, sizeof address) < 0 ||
         !channel_peer(channel, &peer))
         return -1;
-    if (peer.uid != 0 && peer.uid != geteuid()) {
+    /* A container's user is not the host's, and no stranger can have put a socket at its root. */
+    if (peer.uid != 0 && peer.uid != geteuid() && strcmp(dir, CONTAINER_DIR) != 0) {
         errno = EPERM;
         return -1;
     }

@@ -15,6 +15,10 @@
 /* Held shared during a driver restore, and exclusively by an allocation that has no daemon to ask. */
 #define RESTORE_LOCK "restore.lock"
 
+/* In a container: what gpudoze mounts there, and its GPUDOZE_DIR. */
+#define CONTAINER_ROOT "/.gpudoze"
+#define CONTAINER_DIR CONTAINER_ROOT "/run"
+
 #define CHANNEL_MAX_FDS 16
 
 /* Returns 0, or -1 with errno set. `flags` are those of sendmsg(). */

@@ -57,7 +57,8 @@ struct answer {
     uint16_t driver_state;
     uint64_t member;
     uint64_t serial;
-    uint64_t copied; /* bytes across the link */
+    uint64_t copied;  /* bytes across the link */
+    uint64_t written; /* after JOB_SAVE: how much of the memory is not constant */
     uint64_t in_ram;
     uint64_t on_disk;
     char reason[REASON_SIZE];

@@ -6,7 +6,9 @@
 
 #include "base/util.h"
 
+#include <errno.h>
 #include <stdbool.h>
+#include <sys/random.h>
 
 #define SPEC_VARIABLE "GPUDOZE_WORKLOAD"
 #define SPEC_NAME_SIZE 64
@@ -18,6 +20,15 @@ struct spec {
     uint64_t memory; /* 0 for the default */
     char name[SPEC_NAME_SIZE];
 };
+
+static inline uint64_t spec_new_id(void)
+{
+    uint64_t id;
+    /* So few bytes come whole, or the kernel is too old for us anyway. */
+    if (TEMP_FAILURE_RETRY(getrandom(&id, sizeof id, 0)) < 0)
+        abort();
+    return id >> 1;
+}
 
 void spec_format(const struct spec *spec, char text[static SPEC_TEXT_SIZE]);
 bool spec_parse(const char *text, struct spec *spec);

@@ -29,11 +29,11 @@ json_t *serve_pin(const json_t *request)
 static json_t *copy_all(enum direction direction)
 {
     char *host = image;
-    for (const struct span *span = state.spans; span < state.spans + state.count; host += span++->size) {
+    for (const struct region *region = state.regions; region < state.regions + state.count; host += region++->size) {
         if (direction == TO_HOST)
-            MUST(cuMemcpyDtoHAsync_v2, host, span->address, span->size, NULL);
+            MUST(cuMemcpyDtoHAsync_v2, host, region->address, region->size, NULL);
         else
-            MUST(cuMemcpyHtoDAsync_v2, span->address, host, span->size, NULL);
+            MUST(cuMemcpyHtoDAsync_v2, region->address, host, region->size, NULL);
     }
     MUST(cuStreamSynchronize, NULL);
     return json_object();
@@ -55,13 +55,13 @@ json_t *serve_copy_in(const json_t *request)
 json_t *serve_wipe(const json_t *request)
 {
     (void)request;
-    for (const struct span *span = state.spans; span < state.spans + state.count; span++)
-        MUST(cuMemsetD8Async, span->address, 0xa5, span->size, NULL);
+    for (const struct region *region = state.regions; region < state.regions + state.count; region++)
+        MUST(cuMemsetD8Async, region->address, 0xa5, region->size, NULL);
     MUST(cuStreamSynchronize, NULL);
     return json_object();
 }
 
-/* The file holds the spans that are not zero, one after another. */
+/* The file holds the regions that are not zero, one after another. */
 struct transfer {
     enum direction direction;
     int file;
@@ -99,9 +99,9 @@ static void loader_run(size_t loader, void *data)
 
     size_t number = 0;
     off_t offset = 0;
-    for (const struct span *span = state.spans; span < state.spans + state.count; span++) {
-        for (uint64_t done = 0; done < span->size && span->content != CONTENT_ZERO; done += SLOT_SIZE, number++) {
-            struct piece piece = {span->address + done, lesser(span->size - done, SLOT_SIZE), offset};
+    for (const struct region *region = state.regions; region < state.regions + state.count; region++) {
+        for (uint64_t done = 0; done < region->size && region->content != CONTENT_ZERO; done += SLOT_SIZE, number++) {
+            struct piece piece = {region->address + done, lesser(region->size - done, SLOT_SIZE), offset};
             size_t slot = number / LOADERS % SLOTS;
             if (number % LOADERS == loader)
                 piece_move(transfer, piece, transfer->slots + (loader * SLOTS + slot) * SLOT_SIZE, streams[slot]);
@@ -131,9 +131,9 @@ json_t *serve_load(const json_t *request)
     int64_t began = clock_now();
     state_allocate(request);
     double allocating = seconds_since(began);
-    for (const struct span *span = state.spans; span < state.spans + state.count; span++)
-        if (span->content == CONTENT_ZERO)
-            MUST(cuMemsetD8Async, span->address, 0, span->size, NULL);
+    for (const struct region *region = state.regions; region < state.regions + state.count; region++)
+        if (region->content == CONTENT_ZERO)
+            MUST(cuMemsetD8Async, region->address, 0, region->size, NULL);
     file_transfer(TO_DEVICE, json_text(request, "path"));
     return json_pack("{sf sf}", "allocate", allocating, "load", seconds_since(began) - allocating);
 }

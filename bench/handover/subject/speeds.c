@@ -63,8 +63,8 @@ static double kernel_seconds(CUmodule module, const char *name, size_t threads, 
 
 static double scan_seconds(CUmodule module, CUdeviceptr plain, size_t count)
 {
-    struct span key = {device_allocate(sizeof(struct hash_key)), sizeof(struct hash_key), .content = CONTENT_RANDOM};
-    span_fill(&key);
+    struct region key = {device_allocate(sizeof(struct hash_key)), sizeof(struct hash_key), .content = CONTENT_RANDOM};
+    region_fill(&key);
     AUTO(memory_free) uint64_t *addresses = must_calloc(count, sizeof *addresses);
     for (size_t i = 0; i < count; i++)
         addresses[i] = plain + i * CHUNK_SIZE;
@@ -83,8 +83,8 @@ json_t *serve_kernels(const json_t *request)
     uint64_t size = count * CHUNK_SIZE, packed_size = 0;
     CUmodule module;
     MUST(cuModuleLoadData, &module, mover_kernels_ptx);
-    struct span weights = {device_allocate(size), size, .content = CONTENT_GAUSSIAN, .deviation = 0.02f};
-    span_fill(&weights);
+    struct region weights = {device_allocate(size), size, .content = CONTENT_GAUSSIAN, .deviation = 0.02f};
+    region_fill(&weights);
     double scanning = scan_seconds(module, weights.address, count);
 
     CUdeviceptr packed = device_allocate(count * PACKED_MOST);
@@ -100,7 +100,7 @@ json_t *serve_kernels(const json_t *request)
 
     MUST(cuMemsetD8Async, weights.address, 0, size, NULL);
     double unpacking = kernel_seconds(module, "unpack", count * STRIPS, (void *[]){&table.address}, table);
-    spans_check(&weights, 1);
+    regions_check(&weights, 1);
     return json_pack("{sf sf sf sf}", "scan", (double)size / scanning, "pack", (double)size / packing, "unpack",
                      (double)size / unpacking, "ratio", (double)packed_size / (double)size);
 }

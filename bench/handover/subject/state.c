@@ -17,15 +17,15 @@ struct state state;
 
 static uint64_t last_seed;
 
-static void add(struct span span)
+static void add(struct region region)
 {
-    state.spans = reallocarray(state.spans, state.count + 1, sizeof span);
-    if (!state.spans)
+    state.regions = reallocarray(state.regions, state.count + 1, sizeof region);
+    if (!state.regions)
         abort();
-    span.seed = ++last_seed;
+    region.seed = ++last_seed;
     /* Multiples of the golden ratio spread the scales evenly, in their logarithm, from 0.004 to 0.064. */
-    span.deviation = (float)(0.004 * pow(16, fmod((double)state.count * 0.6180339887498949, 1)));
-    state.spans[state.count++] = span;
+    region.deviation = (float)(0.004 * pow(16, fmod((double)state.count * 0.6180339887498949, 1)));
+    state.regions[state.count++] = region;
 }
 
 static void add_tensors(uint64_t size, enum content content, bool changes)
@@ -35,7 +35,8 @@ static void add_tensors(uint64_t size, enum content content, bool changes)
         quarters += matrices[i];
     for (uint64_t left = size, i = 0; left; i++) {
         uint64_t tensor = lesser(round_up(size / LAYERS / quarters * matrices[i % COUNT(matrices)], SEGMENT), left);
-        add((struct span){.address = device_allocate(tensor), .size = tensor, .content = content, .changes = changes});
+        add((struct region){
+            .address = device_allocate(tensor), .size = tensor, .content = content, .changes = changes});
         left -= tensor;
     }
 }
@@ -47,8 +48,8 @@ static void add_cache(uint64_t size)
         uint64_t tensor = lesser(round_up(size / LAYERS, CACHE_PER_USED * SEGMENT), left);
         uint64_t used = tensor / CACHE_PER_USED;
         CUdeviceptr address = device_allocate(tensor);
-        add((struct span){.address = address, .size = used, .content = CONTENT_GAUSSIAN, .changes = true});
-        add((struct span){.address = address + used, .size = tensor - used, .content = CONTENT_ZERO});
+        add((struct region){.address = address, .size = used, .content = CONTENT_GAUSSIAN, .changes = true});
+        add((struct region){.address = address + used, .size = tensor - used, .content = CONTENT_ZERO});
         left -= tensor;
     }
 }
@@ -61,7 +62,7 @@ void state_allocate(const json_t *request)
     case KIND_WEIGHTS:
         rest = round_up(size / WEIGHTS_PER_ACTIVATION, SEGMENT);
         add_tensors(size - rest, CONTENT_GAUSSIAN, false);
-        add((struct span){
+        add((struct region){
             .address = device_allocate(rest), .size = rest, .content = CONTENT_GAUSSIAN, .changes = true});
         break;
     case KIND_CACHE:
@@ -78,9 +79,9 @@ json_t *serve_build(const json_t *request)
 {
     state_allocate(request);
     uint64_t written = 0;
-    for (const struct span *span = state.spans; span < state.spans + state.count; span++) {
-        span_fill(span);
-        written += span->content == CONTENT_ZERO ? 0 : span->size;
+    for (const struct region *region = state.regions; region < state.regions + state.count; region++) {
+        region_fill(region);
+        written += region->content == CONTENT_ZERO ? 0 : region->size;
     }
     MUST(cuStreamSynchronize, NULL);
     return json_pack("{sI}", "written", (json_int_t)written);
@@ -89,10 +90,10 @@ json_t *serve_build(const json_t *request)
 json_t *serve_work(const json_t *request)
 {
     (void)request;
-    for (struct span *span = state.spans; span < state.spans + state.count; span++) {
-        if (span->changes) {
-            span->seed = ++last_seed;
-            span_fill(span);
+    for (struct region *region = state.regions; region < state.regions + state.count; region++) {
+        if (region->changes) {
+            region->seed = ++last_seed;
+            region_fill(region);
         }
     }
     MUST(cuStreamSynchronize, NULL);
@@ -102,6 +103,6 @@ json_t *serve_work(const json_t *request)
 json_t *serve_check(const json_t *request)
 {
     (void)request;
-    spans_check(state.spans, state.count);
+    regions_check(state.regions, state.count);
     return json_object();
 }

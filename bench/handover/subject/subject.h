@@ -27,8 +27,8 @@ static inline double seconds_since(int64_t time)
     return clock_seconds(clock_now() - time);
 }
 
-/* span.c: a stretch of device memory, and the formula for what it holds. */
-struct span {
+/* region.c: a stretch of device memory, and the formula for what it holds. */
+struct region {
     CUdeviceptr address;
     uint64_t size;
     enum content content;
@@ -38,17 +38,17 @@ struct span {
 };
 
 /* Does not wait for the GPU. */
-void span_fill(const struct span *span);
+void region_fill(const struct region *region);
 
 /* Gives up if any word is wrong. */
-void spans_check(const struct span *spans, size_t count);
+void regions_check(const struct region *regions, size_t count);
 
 /* The least that shows the GPU at the program's service: a kernel, and the wait for it. */
 void kernel_round_trip(void);
 
 /* state.c */
 extern struct state {
-    struct span *spans;
+    struct region *regions;
     size_t count;
 } state;
 

@@ -27,8 +27,16 @@ TEST(sizes_are_read_as_people_type_them)
 TEST(durations_are_read_as_people_type_them)
 {
     static const struct spelling durations[] = {
-        {"0", 0},           {"250ms", 250 * MILLISECOND}, {"0.1s", 100 * MILLISECOND}, {"30 SEC", 30 * SECOND},
-        {"5m", 5 * MINUTE}, {"5 min", 5 * MINUTE},        {"1.5h", 90 * MINUTE},       {"3650d", MINUTE * 1440 * 3650},
+        {"0", 0},
+        {"250ms", 250 * MILLISECOND},
+        {"0.1s", 100 * MILLISECOND},
+        {"30 SEC", 30 * SECOND},
+        {"1m30s", 90 * SECOND},
+        {"1 hour 5 Minutes", 65 * MINUTE},
+        {"5m", 5 * MINUTE},
+        {"5 min", 5 * MINUTE},
+        {"1.5h", 90 * MINUTE},
+        {"3650d", MINUTE * 1440 * 3650},
     };
     for (size_t i = 0; i < COUNT(durations); i++) {
         int64_t duration = 1;
@@ -39,29 +47,10 @@ TEST(durations_are_read_as_people_type_them)
 
 TEST(anything_else_is_refused_with_an_example_and_changes_nothing)
 {
-    static const char *const wrong[] = {"",
-                                        " ",
-                                        "20",
-                                        "M",
-                                        ".M",
-                                        "-1M",
-                                        "+1M",
-                                        "1e3M",
-                                        "0x1M",
-                                        "infM",
-                                        "nanM",
-                                        "1.2.3M",
-                                        "1,5M",
-                                        "1 000M",
-                                        "1M 2M",
-                                        "1M2",
-                                        "1MM",
-                                        "1X",
-                                        "1025T",
-                                        "3651d",
-                                        "1m30s",
-                                        "1M\n",
-                                        "99999999999999999999999M"};
+    static const char *const wrong[] = {"",      " ",      "20",    "M",    ".M",   "-1M",
+                                        "+1M",   "1e3M",   "0x1M",  "infM", "nanM", "1.2.3M",
+                                        "1,5M",  "1 000M", "1M 2M", "1M2",  "1MM",  "1X",
+                                        "1025T", "3651d",  "30s1m", "1m30", "1M\n", "99999999999999999999999M"};
     for (size_t i = 0; i < COUNT(wrong); i++) {
         struct error err;
         uint64_t bytes = 7;

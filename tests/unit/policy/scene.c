@@ -24,6 +24,7 @@ void tell(struct actor *actor, struct event event)
 static void report(struct actor *actor)
 {
     tell(actor, (struct event){.kind = EVENT_REPORT, .report = &actor->report});
+    tell(actor, (struct event){.kind = EVENT_TRAFFIC, .traffic = &actor->traffic});
 }
 
 void place(struct actor *actor, size_t gpu, uint64_t units)
@@ -124,6 +125,29 @@ struct actor *parked(uint64_t units)
 struct actor *released(uint64_t units)
 {
     return away(units, STATE_RELEASED);
+}
+
+struct actor *serving(uint64_t units)
+{
+    struct actor *actor = busy(units);
+    actor->policy.max_wait = MAX_WAIT;
+    actor->traffic = (struct policy_traffic){.in_flight = true, .idle_since = scene.now, .ready_at = scene.now};
+    return actor;
+}
+
+struct actor *called(uint64_t units)
+{
+    struct actor *actor = parked(units);
+    actor->policy.max_wait = MAX_WAIT;
+    actor->report.wants_wake = false;
+    actor->traffic = (struct policy_traffic){.queued = true, .ready_at = scene.now - MINUTE};
+    return actor;
+}
+
+void finish_requests(struct actor *service)
+{
+    service->traffic.in_flight = service->traffic.queued = false;
+    service->traffic.idle_since = service->report.quiet_since = scene.now;
 }
 
 void refuse(struct actor *actor, enum result result)

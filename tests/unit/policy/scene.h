@@ -13,13 +13,15 @@
 #define IDLE (5 * SECOND)
 #define TURN (10 * SECOND)
 #define PARK_AFTER MINUTE
+#define MAX_WAIT (5 * SECOND)
 
 #define SCENE(name) cmocka_unit_test_setup(name, scene_start)
 
-/* A test changes the report, which the next step passes on. */
+/* A test changes the report and the traffic, which the next step passes on. */
 struct actor {
     struct policy_workload policy;
     struct policy_report report;
+    struct policy_traffic traffic;
     bool gone;
 };
 
@@ -45,6 +47,13 @@ struct actor *asking(uint64_t units, uint64_t more);
 /* These have a call waiting. */
 struct actor *parked(uint64_t units);
 struct actor *released(uint64_t units);
+
+/* These are services. One has just come in, and has a request in flight; the other is parked, and has one waiting. */
+struct actor *serving(uint64_t units);
+struct actor *called(uint64_t units);
+
+/* Its last request ends now, and its calls with it. */
+void finish_requests(struct actor *service);
 
 void place(struct actor *actor, size_t gpu, uint64_t units);
 void ask(struct actor *actor, uint64_t units);

@@ -44,33 +44,33 @@ static CUdeviceptr quantiles_on_device(void)
 }
 
 /* The two kernels take the same parameters, but for the last, which fill() does not read. */
-static void launch(CUfunction kernel, struct span span)
+static void launch(CUfunction kernel, struct region region)
 {
-    uint64_t words = span.size / sizeof(uint64_t);
-    uint32_t content = span.content;
+    uint64_t words = region.size / sizeof(uint64_t);
+    uint32_t content = region.content;
     CUdeviceptr quantiles = content == CONTENT_GAUSSIAN ? quantiles_on_device() : 0;
-    void *parameters[] = {&span.address, &words, &content, &span.seed, &span.deviation, &quantiles, &counter};
+    void *parameters[] = {&region.address, &words, &content, &region.seed, &region.deviation, &quantiles, &counter};
     MUST(cuLaunchKernel, kernel, round_up(words, BLOCK_WORDS) / BLOCK_WORDS, 1, 1, THREADS, 1, 1, 0, NULL, parameters,
          NULL);
 }
 
-void span_fill(const struct span *span)
+void region_fill(const struct region *region)
 {
     kernels_load();
-    launch(fill, *span);
+    launch(fill, *region);
 }
 
 static void counter_clear(void)
 {
     kernels_load();
-    launch(fill, (struct span){.address = counter, .size = sizeof(uint64_t), .content = CONTENT_ZERO});
+    launch(fill, (struct region){.address = counter, .size = sizeof(uint64_t), .content = CONTENT_ZERO});
 }
 
-void spans_check(const struct span *spans, size_t count)
+void regions_check(const struct region *regions, size_t count)
 {
     counter_clear();
     for (size_t i = 0; i < count; i++)
-        launch(check, spans[i]);
+        launch(check, regions[i]);
     uint64_t wrong;
     MUST(cuMemcpyDtoH_v2, &wrong, counter, sizeof wrong);
     if (wrong)

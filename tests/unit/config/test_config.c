@@ -1,40 +1,6 @@
-#include "base/clock.h"
-#include "daemon/config.h"
-#include "unit.h"
+#include "fixture.h"
 
 #define SAMPLE "dedicated: [0, 2]\nturn: 30s\nhost_memory: 200G\n"
-
-static const struct cards cards = {.count = 3, .items = {{.uuid = "GPU-aa"}, {.uuid = "GPU-bb"}, {.uuid = "GPU-cc"}}};
-static struct config config;
-static struct error err;
-
-static int read_bytes(const void *bytes, size_t size)
-{
-    FILE *file = fopen(scratch_path("config.yaml"), "w");
-    assert_true(file && fwrite(bytes, 1, size, file) == size && fclose(file) == 0);
-    config = (struct config){.drain_timeout = -1};
-    return config_read(scratch_path("config.yaml"), &cards, &config, &err);
-}
-
-static void accept_bytes(const void *bytes, size_t size)
-{
-    if (read_bytes(bytes, size) < 0)
-        fail_msg("%s", err.text);
-}
-
-static void accept_text(const char *text)
-{
-    accept_bytes(text, strlen(text));
-}
-
-static void assert_refused(const char *text, const char *reason)
-{
-    if (read_bytes(text, strlen(text)) == 0)
-        fail_msg("accepted: %.100s", text);
-    assert_contains(err.text, reason);
-    assert_contains(err.text, "config.yaml");
-    assert_int_equal(config.drain_timeout, -1);
-}
 
 static void assert_sample(void)
 {
@@ -103,14 +69,14 @@ TEST(each_key_sets_its_own_field)
 TEST(a_mistake_is_refused_with_its_line_and_the_remedy)
 {
     static const char *const mistakes[][2] = {
-        {"turn: 1s\n\nturns: 2s\n", "line 3: unknown key 'turns': use dedicated, turn"},
+        {"turn: 1s\n\nturns: 2s\n", "line 3: unknown key 'turns': did you mean 'turn'?"},
         {"turn: 1s\nTurn: 2s\n", "line 2: turn is given twice"},
         {"turn: 1s\n---\nturn: 2s\n", "line 3: turn is given twice"},
         {"# a\r\nturn: 30\r\n", "line 2: turn: '30' is not a duration"},
         {"host_memory: 1,5G", "is not a size"},
         {"turn:\n", "needs a plain value"},
         {"turn: [1s]", "needs a plain value"},
-        {"turn: &a 1s\npark_after: *a", "needs a plain value"},
+        {"park_after: *a", "no anchor &a"},
         {"turn:30s", "key: value"},
         {"turn = 30s", "key: value"},
         {"- turn: 30s", "key: value"},
@@ -133,7 +99,7 @@ TEST(deep_nesting_and_large_files_are_refused)
     memset(text, '[', MIB);
     assert_refused(text, "key: value");
     text[sprintf(text, "dedicated: ")] = '[';
-    assert_refused(text, "needs a plain value");
+    assert_refused(text, "more than 32 levels");
 
     memset(text, '#', MIB);
     accept_text(text);
@@ -143,9 +109,9 @@ TEST(deep_nesting_and_large_files_are_refused)
 
 TEST(a_path_that_cannot_be_read_is_named)
 {
-    assert_int_equal(config_read(scratch_path("absent"), &cards, &config, &err), -1);
+    assert_int_equal(read_path(scratch_path("absent")), -1);
     assert_contains(err.text, "absent: No such file");
-    assert_int_equal(config_read(scratch_dir(), &cards, &config, &err), -1);
+    assert_int_equal(read_path(scratch_dir()), -1);
     assert_contains(err.text, "Is a directory");
 }
 

@@ -1,0 +1,23 @@
+/* What jansson lacks. */
+#pragma once
+
+#include "base/buffer.h"
+
+#include <jansson.h>
+
+/* For text that quotes a program or a client, or was cut short. If it is not UTF-8, all but ASCII becomes '?'. */
+json_t *text_json(struct span text);
+
+/* Compactly. */
+void json_write(const json_t *json, struct buffer *out);
+
+/* NULL if it is absent, or no string. */
+static inline const char *json_text(const json_t *object, const char *key)
+{
+    return json_string_value(json_object_get(object, key));
+}
+
+static inline uint64_t json_count(const json_t *object, const char *key)
+{
+    return (uint64_t)json_integer_value(json_object_get(object, key));
+}

@@ -1,0 +1,73 @@
+#include "daemon/service/commands.h"
+
+#include "base/json.h"
+#include "daemon/daemon.h"
+#include "daemon/service/services.h"
+
+#include <errno.h>
+
+static int check_caller(const struct client *client, struct error *err)
+{
+    return node_is_owner(client->peer.uid) ? 0
+                                           : error_set(err, EPERM, "only the daemon's own user, and root, may do that");
+}
+
+int serve_stop(struct client *client, const json_t *request, struct error *err)
+{
+    const char *name = json_text(request, "target") ? json_text(request, "target") : "";
+    if (check_caller(client, err) < 0)
+        return -1;
+    if (node.automatic)
+        return error_set(err, ENOTSUP,
+                         "this daemon was started by a command, and runs no services; "
+                         "'gpudoze daemon --config FILE' takes over those that are left");
+    struct service *service = service_by_name(name);
+    if (!service) {
+        AUTO(buffer_free) struct buffer known = {0};
+        SERVICES_EACH (other)
+            buffer_printf(&known, "%s%s", known.size ? ", " : "use ", other->settings->route.name);
+        return error_set(err, ENOENT, "there is no service named '%.64s': %s", name,
+                         known.size ? buffer_string(&known) : "the daemon has none");
+    }
+    service_halt(service, json_is_true(json_object_get(request, "force")));
+    client->stopping = json_incref(json_object_get(request, "target"));
+    client->began = clock_now();
+    return 0;
+}
+
+/* A request may have started another replica meanwhile. */
+static bool has_stopped(const char *name, int64_t asked_at)
+{
+    SERVICES_EACH (service)
+        REPLICAS_EACH (replica, service)
+            if (replica->began < asked_at && strcmp(service->settings->route.name, name) == 0)
+                return false;
+    return true;
+}
+
+void stops_review(void)
+{
+    for (struct client *client = LIST_FIRST(&clients); client; client = LIST_NEXT(client, link))
+        if (client->stopping && !uv_is_closing((uv_handle_t *)&client->pipe) &&
+            has_stopped(json_string_value(client->stopping), client->began))
+            client_reply(client, json_pack("{so ss sf}", "name", STEAL(client->stopping), "state", "stopped", "seconds",
+                                           clock_seconds(clock_now() - client->began)));
+}
+
+int serve_reload(struct client *client, const json_t *request, struct error *err)
+{
+    (void)request;
+    if (check_caller(client, err) < 0 || daemon_reload(err) < 0)
+        return -1;
+    client_reply(client, json_pack("{sI}", "services", (json_int_t)node.config.service_count));
+    return 0;
+}
+
+struct workload *service_workload(const struct service *service, struct error *err)
+{
+    REPLICAS_EACH (replica, service)
+        if (replica_live(replica))
+            return replica->workload;
+    error_set(err, ESRCH, "the service %.64s is not running; a request starts it", service->settings->route.name);
+    return NULL;
+}

@@ -1,0 +1,18 @@
+/* What services need of the GPUs, as learnt from their replicas, and what follows from it. */
+#pragma once
+
+#include "daemon/service/service.h"
+
+void placement_learn(struct service *service);
+
+/* Appends a value for CUDA_VISIBLE_DEVICES, and returns the GPUs meant; or 0 if the choice is not ours. */
+uint64_t placement_choose(const struct service *service, struct buffer *visible);
+
+/* How many of its replicas can be on the GPUs at once. */
+unsigned placement_most_replicas(const struct service *service);
+
+/* Whether it could come back only by waiting for someone's turn to end, or for memory that cannot be moved. */
+bool placement_obstructed(const struct replica *replica);
+
+/* If it keeps swapping because it sizes itself by the card, returns the `memory` to set and appends why; or 0. */
+uint64_t placement_advice(const struct service *service, struct buffer *text);

@@ -1,0 +1,30 @@
+/* The ports that the gateway listens on. */
+#pragma once
+
+#include "gateway/gateway.h"
+
+#include <sys/queue.h>
+
+/* It outlives its port for as long as connections refer to it. */
+struct listener {
+    struct address address;
+    char *service; /* NULL if it serves all */
+    bool raw, greets;
+    int fd;      /* -1 once it is closed */
+    bool paused; /* newcomers wait for a descriptor */
+
+    size_t users;
+    uv_poll_t poll;
+    LIST_ENTRY(listener) link;
+};
+
+/* On failure nothing has changed. */
+int listeners_configure(const struct gateway_settings *settings, struct error *err);
+
+/* For those that ran out of descriptors. */
+void listeners_resume(void);
+
+void listener_drop(struct listener *listener);
+
+/* Whether the certificate and its key can be used. */
+int tls_check(const struct gateway_settings *settings, struct error *err);
