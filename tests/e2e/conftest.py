@@ -4,10 +4,12 @@ from pathlib import Path
 
 import pytest
 
-pytest.register_assert_rewrite("machine", "program")
+pytest.register_assert_rewrite("machine", "program", "serving", "stage")
 
 from machine import Machine  # noqa: E402
 from processes import adopt_orphans  # noqa: E402
+from serving import Gateway  # noqa: E402
+from stage import Stage  # noqa: E402
 
 
 @pytest.fixture
@@ -22,6 +24,22 @@ def machine(build, clean_environment):
         machine.close()
     finally:
         shutil.rmtree(folder)
+
+
+@pytest.fixture
+def gateway(machine):
+    """Its `start` runs a daemon with services on the machine."""
+    gateway = Gateway(machine)
+    yield gateway
+    gateway.close()
+
+
+@pytest.fixture
+def stage(gateway):
+    """A gateway whose clients and servers are played by the test."""
+    stage = Stage(gateway)
+    yield stage
+    stage.close()
 
 
 @pytest.fixture(scope="session")

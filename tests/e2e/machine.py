@@ -10,7 +10,7 @@ import signal
 import subprocess
 from pathlib import Path
 
-from processes import PATIENCE, alive, descendants, kill, parent, run_state, send_signal, wait_until
+from processes import PATIENCE, alive, descendants, kill, parent, run_state, send_signal, wait_for_entry, wait_until
 from program import Program
 
 MIB = 1 << 20
@@ -164,20 +164,7 @@ class Machine:
 
     def wait_for(self, name, **wanted):
         """Waits until `ps` shows these values, or values that these functions accept, and returns the entry."""
-        entry = {}
-
-        def matches():
-            nonlocal entry
-            entry = self.workloads().get(name)
-            return entry and all(
-                want(entry[key]) if callable(want) else entry[key] == want for key, want in wanted.items()
-            )
-
-        try:
-            wait_until(matches, f"{name} to have {wanted}")
-        except AssertionError as error:
-            raise AssertionError(f"{error}; ps shows {entry}") from None
-        return entry
+        return wait_for_entry(lambda: self.workloads().get(name), name, wanted)
 
     def wait_until_gone(self, name):
         wait_until(lambda: name not in self.workloads(), f"{name} to leave ps")

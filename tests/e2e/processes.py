@@ -100,3 +100,18 @@ def holds_image(pid):
         return bool(images(pid)) or IMAGE_NAME in Path(f"/proc/{pid}/maps").read_text()
     except (FileNotFoundError, ProcessLookupError):
         return False
+
+
+def wait_for_entry(read, name, wanted):
+    entry = {}
+
+    def matches():
+        nonlocal entry
+        entry = read()
+        return entry and all(want(entry[key]) if callable(want) else entry[key] == want for key, want in wanted.items())
+
+    try:
+        wait_until(matches, f"{name} to have {wanted}")
+    except AssertionError as error:
+        raise AssertionError(f"{error}; ps shows {entry}") from None
+    return entry

@@ -6,7 +6,7 @@ import pytest
 from machine import BIG, CARD, SMALL
 from processes import wait_until
 
-COMMANDS = ["run", "daemon", "ps", "suspend", "resume", "doctor", "demo"]
+COMMANDS = ["run", "daemon", "ps", "suspend", "resume", "reload", "stop", "logs", "import", "doctor", "demo"]
 
 
 @pytest.fixture

@@ -3,6 +3,7 @@
 import grp
 import os
 import shutil
+import socket
 import stat
 
 import pytest
@@ -118,3 +119,27 @@ def test_a_folder_that_belongs_to_someone_else_is_not_trusted(machine):
     os.chown(machine.dir, BOB, BOB)
     machine.dir.chmod(0o777)
     assert str(machine.dir) in machine.refusal("run", "true", **account(ALICE))
+
+
+def test_only_the_daemons_user_sees_and_controls_services(machine, gateway):
+    gateway.start({"secret": gateway.model(SMALL)}, group=GROUP)
+    pid, bob = gateway.ask("secret")["pid"], account(BOB)
+    assert "secret" not in machine.gpudoze("ps", "--json", **bob).stdout
+    assert "secret" not in machine.refusal("stop", "guess", **bob)
+    for command in (["stop", "secret"], ["reload"], ["logs", "secret"], ["suspend", "secret"], ["suspend", pid]):
+        machine.refusal(*command, **bob)
+    assert gateway.ask("secret")["pid"] == pid
+
+
+@pytest.mark.parametrize("host", ["127.0.0.1", "0.0.0.0"])
+def test_another_user_who_takes_a_services_port_gets_no_requests(machine, gateway, host):
+    gateway.start({"a": {"cmd": "sleep 1000", "ready": "none"}})
+    asked = gateway.later(gateway.post, "a")
+    port = int(gateway.wait_for("a", state="starting")["replicas"][0]["address"].rpartition(":")[2])
+    with socket.socket() as taken:
+        os.fchown(taken.fileno(), BOB, BOB)
+        taken.bind((host, port))
+        taken.listen()
+        assert (asked.result().status, f"user {BOB} has taken its port" in asked.result().error) == (502, True)
+        with taken.accept()[0] as probe:
+            assert probe.recv(1) == b""

@@ -7,8 +7,9 @@ SKIPPED=77
 # Name and seconds allowed, with the most telling first in case time runs out.
 steps=(
     doctor:20 alone:30 parked:60 released:90 routes:60 driver_only:60 graphs:30 oversubscribed:90 kills:120 outsider:60
-    weights:40 sharing:40 pools:30 spill:60 gpu_copies:30 two_gpus:40 demo:60 gate:30 large:150 probe:150
-    torch_training:90 torch_expandable:90 torch_async:90 torch_shared:90 torch_graphs:90 jax:90 cupy:60 triton:90
+    gateway:60 weights:40 sharing:40 pools:30 spill:60 gpu_copies:30 two_gpus:40 demo:60 gate:30 large:150
+    probe:150 torch_training:90 torch_expandable:90 torch_async:90 torch_shared:90 torch_graphs:90
+    jax:90 cupy:60 triton:90
 )
 
 skip() {
@@ -169,6 +170,38 @@ step_oversubscribed() {
     for name in a b c; do
         tell $name verify
     done
+}
+
+# Prints the whole answer, which must be a success. The server checks all its memory before it gives one.
+ask_gateway() {
+    local socket answer
+    exec {socket}<>"/dev/tcp/127.0.0.1/$port"
+    printf 'GET /upstream/%s/ HTTP/1.0\r\n\r\n' "$1" >&"$socket"
+    answer=$(cat <&"$socket")
+    exec {socket}>&-
+    [[ $answer == "HTTP/1.1 200 "* ]] || fail "$1 answered: $answer"
+    echo "$answer"
+}
+
+step_gateway() {
+    local python=${PYTHON:-python3} port=$((15000 + RANDOM % 5000)) name
+    command -v "$python" >/dev/null || skip "there is no $python"
+    local server="'$python' -B '$here/../e2e/model_server.py' --port \${PORT} --name \${NAME} --folder '$GPUDOZE_DIR'"
+    start_daemon "listen: $port" "services: {a: {}, b: {}, c: {}}" "defaults:" "  idle: 200ms" "  freeze_after: 500ms" \
+        "  cmd: >" "    $server --workload '$workload' --memory $size"
+    # Services are not in our process group.
+    trap stop_daemon EXIT
+    ask_gateway a
+    cycle a saved
+    shrink_card $((size / 2))
+    for name in b c; do
+        ask_gateway $name
+    done
+    for name in a b c a b c; do
+        ask_gateway $name | grep X-Gpudoze-Wake-Ms
+        sleep 0.4
+    done
+    (($(grep -c '"started"' "$GPUDOZE_DIR/journal") == 3)) || fail "a service was started twice"
 }
 
 kill_movers() {
