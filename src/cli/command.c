@@ -7,6 +7,7 @@
 #include <string.h>
 
 #define FIRST_FLAG 256
+#define USAGE_SIZE 400
 
 int complain(int status, const struct error *err)
 {
@@ -34,9 +35,9 @@ static const char *flag_text(const struct flag *flag, char text[static 64])
     return text;
 }
 
-static const char *usage_text(const struct subcommand *command, char text[static 256])
+static const char *usage_text(const struct subcommand *command, char text[static USAGE_SIZE])
 {
-    AUTO(file_close) FILE *out = fmemopen(text, 256, "w");
+    AUTO(file_close) FILE *out = fmemopen(text, USAGE_SIZE, "w");
     if (!out)
         return command->name;
     fprintf(out, "gpudoze %s", command->name);
@@ -49,17 +50,17 @@ static const char *usage_text(const struct subcommand *command, char text[static
 
 static int help(const struct subcommand *command)
 {
-    printf("usage: %s\n\n%s.\n\n", usage_text(command, (char[256]){0}), command->summary);
+    printf("usage: %s\n\n%s.\n\n", usage_text(command, (char[USAGE_SIZE]){0}), command->summary);
     for (const struct flag *flag = command->flags; flag->name; flag++)
         if (flag->help)
-            printf("  %-16s %s\n", flag_text(flag, (char[64]){0}), flag->help);
+            printf("  %-18s %s\n", flag_text(flag, (char[64]){0}), flag->help);
     return EXIT_SUCCESS;
 }
 
 static int misuse(const struct subcommand *command, const char *problem, const char *word)
 {
     struct error err;
-    error_set(&err, EINVAL, "%s '%.60s'; usage: %s", problem, word, usage_text(command, (char[256]){0}));
+    error_set(&err, EINVAL, "%s '%.60s'; usage: %s", problem, word, usage_text(command, (char[USAGE_SIZE]){0}));
     return complain(EXIT_USAGE, &err);
 }
 
@@ -68,7 +69,7 @@ int command_invoke(const struct subcommand *command, int argc, char **argv)
     struct option options[COUNT(command->flags) + 2] = {{"help", no_argument, NULL, 'h'}};
     for (int i = 0; command->flags[i].name; i++)
         options[i + 1] = (struct option){command->flags[i].name, command->flags[i].value != NULL, NULL, FIRST_FLAG + i};
-    bool command_line = command->operands && strstr(command->operands, "...");
+    bool command_line = command->operands && strstr(command->operands, "COMMAND");
     struct invocation invocation = {.command = command};
     for (int option; (option = getopt_long(argc, argv, command_line ? "+:h" : ":h", options, NULL)) != -1;) {
         if (option == 'h')
@@ -79,10 +80,10 @@ int command_invoke(const struct subcommand *command, int argc, char **argv)
         invocation.values[option - FIRST_FLAG] = optarg ? optarg : "";
     }
     invocation.operands = argv + optind;
-    int allowed = command_line ? argc : command->operands != NULL;
+    int allowed = !command->operands ? 0 : strstr(command->operands, "...") ? argc : 1;
     if (argc - optind > allowed)
         return misuse(command, "unexpected", invocation.operands[allowed]);
-    if (command->operands && optind == argc)
+    if (command->operands && (command_line || *command->operands != '[') && optind == argc)
         return misuse(command, "missing", command->operands);
     return command->run(&invocation);
 }

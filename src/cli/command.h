@@ -7,6 +7,7 @@
 #include <stdint.h>
 
 #define EXIT_USAGE 2
+#define MOST_FLAGS 20
 
 struct flag {
     const char *name;
@@ -16,15 +17,16 @@ struct flag {
 
 struct invocation {
     const struct subcommand *command;
-    const char *values[8]; /* for each flag: NULL if absent, "" for a switch */
+    const char *values[MOST_FLAGS]; /* for each flag: NULL if absent, "" for a switch */
     char **operands;
 };
 
 struct subcommand {
     const char *name;
-    const char *operands; /* NULL for none; ending in "..." for a command line, whose own options are left alone */
+    /* NULL for none. They are optional in [], and many with "...". The options after a COMMAND are its own. */
+    const char *operands;
     const char *summary;
-    struct flag flags[8];
+    struct flag flags[MOST_FLAGS];
     int (*run)(const struct invocation *invocation); /* returns the exit status */
 };
 

@@ -4,33 +4,11 @@
 #include "base/install.h"
 #include "base/units.h"
 #include "cli/client.h"
-#include "cli/command.h"
+#include "cli/options.h"
 #include "daemon/container.h"
 
 #include <errno.h>
 #include <string.h>
-
-static int spec_from(const struct invocation *invocation, struct spec *spec, struct error *err)
-{
-    const char *name = flag(invocation, "name"), *idle = flag(invocation, "idle"), *memory = flag(invocation, "memory");
-    *spec = (struct spec){.id = spec_new_id(), .idle = 10 * SECOND};
-    if (name && !spec_name_valid(name))
-        return error_set(err, EINVAL,
-                         "--name: '%.70s' is not a name: use up to 63 letters, digits, '.', '_' and '-', "
-                         "not digits alone and no '-' first",
-                         name);
-    if (name)
-        snprintf(spec->name, sizeof spec->name, "%s", name);
-    else
-        spec_name_from(invocation->operands[0], spec->name);
-    if (idle && duration_parse(idle, &spec->idle, err) < 0)
-        return error_wrap(err, "--idle");
-    if (memory && size_parse(memory, &spec->memory, err) < 0)
-        return error_wrap(err, "--memory");
-    if (memory && spec->memory < 2 * MIB)
-        return error_set(err, EINVAL, "--memory: '%.40s' is too small: use 2M or more, such as 20G", memory);
-    return 0;
-}
 
 static int check_command(const struct words *command, struct error *err)
 {
@@ -69,11 +47,12 @@ static int enrol(struct spec *spec, bool named, struct words *command, struct ar
 static int run(const struct invocation *invocation)
 {
     struct error err;
-    struct spec spec;
+    struct spec spec = {.idle = 10 * SECOND};
+    struct terms terms = {0};
     struct words command = {0, (const char **)invocation->operands};
     while (command.items[command.count])
         command.count++;
-    if (spec_from(invocation, &spec, &err) < 0 || check_command(&command, &err) < 0)
+    if (options_read(invocation, &spec, &terms, &err) < 0 || check_command(&command, &err) < 0)
         return complain(EXIT_USAGE, &err);
     AUTO(arena_drop) struct arena *arena = arena_create();
     if (enrol(&spec, flag(invocation, "name") != NULL, &command, arena, &err) < 0)
@@ -87,8 +66,6 @@ const struct subcommand run_command = {
     .name = "run",
     .operands = "[--] COMMAND [ARG...]",
     .summary = "Runs a program that gives up the GPU while it is idle, and takes turns on it when it is not",
-    .flags = {{"name", "NAME", "what to call it (default: the command's name)"},
-              {"idle", "TIME", "how long it must be idle before its memory is saved (default: 10s)"},
-              {"memory", "SIZE", "the size of each GPU as it sees it (default: the card, less some headroom)"}},
+    .flags = {NAME_FLAG, WORKLOAD_FLAGS("10s", "all", "batch")},
     .run = run,
 };
