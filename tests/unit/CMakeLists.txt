@@ -23,6 +23,7 @@ target_link_libraries(unit_mover PUBLIC unit mover m)
 add_dependencies(unit_mover simcuda)
 
 add_unit_test(base/test_address.c)
+add_unit_test(base/test_csv.c)
 add_unit_test(base/test_engine.c)
 add_unit_test(base/test_process.c)
 add_unit_test(base/test_units.c)

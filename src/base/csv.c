@@ -1,0 +1,450 @@
+#include "base/csv.h"
+
+#include "base/numeral.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <iconv.h>
+
+#define BLOCK (128 * KIB)
+#define HEAD_ROWS 100 /* how far the header and the decimal mark are looked for */
+#define ABSENT SIZE_MAX
+#define UTF8_BOM "\xef\xbb\xbf"
+
+/* The rarer in text, the earlier. */
+static const char separators[] = "\t;|,";
+
+struct cell {
+    struct span text;
+    bool doubled; /* its quotes are still written twice */
+};
+
+struct cursor {
+    size_t at, line;
+};
+
+enum split { SPLIT_ROW, SPLIT_END, SPLIT_SHORT };
+
+struct csv {
+    char *name;
+    int fd;
+    bool ended;
+    iconv_t decoder;         /* NULL for UTF-8 */
+    struct buffer undecoded; /* the part of a character that a block ended in */
+    struct buffer text;      /* a '\n' follows it, so that scans need no other bound */
+    struct cursor next;
+    size_t line;
+    char separator;
+    char mark;           /* the decimal mark, or 0 if the file does not show it */
+    struct buffer cells; /* struct cell, of the present row, without the empty ones at its end */
+    struct span row;     /* as written */
+    struct buffer header;
+    size_t width; /* of the header */
+    const struct csv_column *columns;
+    size_t *places; /* for each column, its cell or ABSENT */
+};
+
+static int read_block(struct csv *csv, struct buffer *into, struct error *err)
+{
+    char *block = buffer_extend(into, BLOCK);
+    size_t filled = 0;
+    while (filled < BLOCK && !csv->ended) {
+        ssize_t size = TEMP_FAILURE_RETRY(read(csv->fd, block + filled, BLOCK - filled));
+        if (size < 0)
+            return error_errno(err, "cannot read %s", csv->name);
+        filled += (size_t)size;
+        csv->ended = size == 0;
+    }
+    into->size -= BLOCK - filled;
+    return 0;
+}
+
+static int decode(struct csv *csv, struct error *err)
+{
+    size_t left = csv->undecoded.size, room = 2 * left;
+    char *from = csv->undecoded.bytes, *to = buffer_extend(&csv->text, room);
+    bool failed = iconv(csv->decoder, &from, &left, &to, &room) == (size_t)-1 && (errno != EINVAL || csv->ended);
+    csv->text.size -= room;
+    buffer_drop(&csv->undecoded, csv->undecoded.size - left);
+    return failed ? error_set(err, EILSEQ, "%s is not valid UTF-16; save it as UTF-8", csv->name) : 0;
+}
+
+static int refill(struct csv *csv, struct error *err)
+{
+    buffer_drop(&csv->text, csv->next.at);
+    csv->next.at = 0;
+    if (read_block(csv, csv->decoder ? &csv->undecoded : &csv->text, err) < 0 || (csv->decoder && decode(csv, err) < 0))
+        return -1;
+    *buffer_extend(&csv->text, 0) = '\n';
+    return 0;
+}
+
+static int read_head(struct csv *csv, struct error *err)
+{
+    if (refill(csv, err) < 0)
+        return -1;
+    if (span_starts(buffer_span(&csv->text), "\xff\xfe") || span_starts(buffer_span(&csv->text), "\xfe\xff")) {
+        iconv_t decoder = iconv_open("UTF-8", "UTF-16");
+        if ((intptr_t)decoder == -1)
+            return error_errno(err, "cannot read UTF-16; save %s as UTF-8", csv->name);
+        csv->decoder = decoder;
+        csv->undecoded = csv->text;
+        csv->text = (struct buffer){0};
+        if (refill(csv, err) < 0)
+            return -1;
+    }
+    if (memchr(csv->text.bytes, '\0', csv->text.size))
+        return error_set(err, EILSEQ, "%s is not text; unpack it, or save it as CSV in UTF-8", csv->name);
+    csv->next.at = span_starts(buffer_span(&csv->text), UTF8_BOM) ? strlen(UTF8_BOM) : 0;
+    return csv->text.size > csv->next.at ? 0 : error_set(err, ENODATA, "%s is empty", csv->name);
+}
+
+int csv_open(const char *path, struct csv **out, struct error *err)
+{
+    bool piped = strcmp(path, "-") == 0;
+    AUTO(csv_close) struct csv *csv = must_calloc(1, sizeof *csv);
+    if (!(csv->name = strdup(piped ? "standard input" : path)))
+        abort();
+    csv->next.line = 1;
+    csv->fd = piped ? fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0) : open(path, O_RDONLY | O_CLOEXEC);
+    if (csv->fd < 0)
+        return error_errno(err, "cannot open %s", csv->name);
+    if (read_head(csv, err) < 0)
+        return -1;
+    *out = STEAL(csv);
+    return 0;
+}
+
+void csv_close(struct csv **csv)
+{
+    if (!*csv)
+        return;
+    fd_close(&(*csv)->fd);
+    if ((*csv)->decoder)
+        iconv_close((*csv)->decoder);
+    buffer_free(&(*csv)->undecoded);
+    buffer_free(&(*csv)->text);
+    buffer_free(&(*csv)->cells);
+    buffer_free(&(*csv)->header);
+    free((*csv)->places);
+    free((*csv)->name);
+    free(STEAL(*csv));
+}
+
+static size_t cell_count(const struct csv *csv)
+{
+    return BUFFER_COUNT(&csv->cells, struct cell);
+}
+
+static struct span cell_text(const struct csv *csv, size_t place)
+{
+    return place < cell_count(csv) ? BUFFER_ITEMS(&csv->cells, struct cell)[place].text : span_of("");
+}
+
+/* The quote that closes the cell whose text begins at `at`, or `end`. */
+static const char *closing_quote(const char *at, const char *end, struct cell *cell, size_t *line)
+{
+    for (; at < end && (*at != '"' || at[1] == '"'); at++) {
+        *line += *at == '\n';
+        cell->doubled |= *at == '"';
+        at += *at == '"';
+    }
+    return at;
+}
+
+/* Splits the row at the cursor, and passes it. Changes no text, so a row that is not all here can be split again. */
+static enum split split_row(struct csv *csv, struct cursor *cursor)
+{
+    const char *start = csv->text.bytes + cursor->at, *end = csv->text.bytes + csv->text.size, *at = start;
+    if (at >= end)
+        return csv->ended ? SPLIT_END : SPLIT_SHORT;
+    size_t line = cursor->line, filled = 0;
+    char separator = csv->separator;
+    csv->cells.size = 0;
+    for (;; at++) {
+        while (*at == ' ')
+            at++;
+        struct cell cell = {0};
+        const char *first = at, *quote = *at == '"' ? closing_quote(at + 1, end, &cell, &line) : NULL;
+        if (quote == end)
+            return SPLIT_SHORT;
+        for (at = quote ? quote + 1 : at; *at != separator && *at != '\n' && *at != '\r';)
+            at++;
+        cell.text = (struct span){first, (size_t)(at - first)};
+        if (at > first && (unsigned char)at[-1] <= ' ')
+            cell.text = span_trim(cell.text);
+        if (quote && quote + 1 == first + cell.text.size)
+            cell.text = span_trim((struct span){first + 1, cell.text.size - 2});
+        *BUFFER_PUSH(&csv->cells, struct cell) = cell;
+        filled = cell.text.size ? csv->cells.size : filled;
+        if (*at != separator)
+            break;
+    }
+    if (at + 1 >= end && !csv->ended)
+        return SPLIT_SHORT;
+    csv->cells.size = filled;
+    csv->row = (struct span){start, (size_t)(at - start)};
+    *cursor = (struct cursor){cursor->at + csv->row.size + (at[0] == '\r' && at[1] == '\n' ? 2 : 1), line + 1};
+    return SPLIT_ROW;
+}
+
+/* The next letter or digit, in lower case, or 0. */
+static int take_letter(struct span *text)
+{
+    while (text->size) {
+        unsigned char byte = (unsigned char)text->bytes[0];
+        *text = span_from(*text, 1);
+        if (isalnum(byte))
+            return tolower(byte);
+    }
+    return 0;
+}
+
+static bool same_name(struct span a, struct span b)
+{
+    for (int letter; (letter = take_letter(&a)) == take_letter(&b);)
+        if (!letter)
+            return true;
+    return false;
+}
+
+/* The first cell from `from` on that has the column's earliest name. */
+static size_t find_column(const struct csv *csv, const struct csv_column *column, size_t from)
+{
+    for (struct span names = span_of(column->names); names.size;) {
+        struct span name = span_take(&names, '|');
+        for (size_t place = from; place < cell_count(csv); place++)
+            if (same_name(name, cell_text(csv, place)))
+                return place;
+    }
+    return ABSENT;
+}
+
+static struct span column_name(const struct csv_column *column)
+{
+    return (struct span){column->names, strcspn(column->names, "|")};
+}
+
+/* A number that can be read in only one way shows the mark. Where commas separate, 10.100.200.1 is no such number. */
+static char find_mark(struct csv *csv)
+{
+    bool point = false, comma = false;
+    struct cursor cursor = csv->next;
+    for (size_t row = 0; row < HEAD_ROWS && split_row(csv, &cursor) == SPLIT_ROW; row++)
+        for (size_t place = 0; place < cell_count(csv); place++) {
+            struct span text = cell_text(csv, place);
+            bool by_point = numeral_parse(text, '.', &(double){0}), by_comma = numeral_parse(text, ',', &(double){0});
+            point |= by_point && !by_comma;
+            comma |= by_comma && !by_point && (csv->separator != ',' || memchr(text.bytes, ',', text.size));
+        }
+    return point != comma ? (point ? '.' : ',') : csv->separator == ',' && !comma ? '.' : 0;
+}
+
+static void adopt(struct csv *csv, const struct csv_column *columns, size_t *places, struct cursor first_row)
+{
+    free(csv->places);
+    csv->places = places;
+    csv->columns = columns;
+    csv->next = first_row;
+    csv->mark = find_mark(csv);
+}
+
+static int lacks_column(const struct csv *csv, const struct csv_column *columns, size_t count,
+                        const struct csv_column *missing, struct error *err)
+{
+    AUTO(buffer_free) struct buffer needed = {0};
+    for (size_t i = 0; i < count; i++)
+        if (!columns[i].optional)
+            buffer_printf(&needed, "%s%.*s", needed.size ? ", " : "", SPAN_ARGUMENTS(column_name(&columns[i])));
+    if (!missing)
+        return error_set(err, ENOENT, "%s has no header; it needs a row that names the columns %s", csv->name,
+                         buffer_string(&needed));
+    error_set(err, ENOENT, "the header has no column '%.*s'; it needs %s", SPAN_ARGUMENTS(column_name(missing)),
+              buffer_string(&needed));
+    return csv_blame(csv, err);
+}
+
+/* Leaves the separator and the cursor of the row that is most like the header. Returns whether any is like it. */
+static bool find_header(struct csv *csv, const struct csv_column *columns, size_t count, struct cursor *found)
+{
+    size_t best = 0;
+    char best_separator = ',';
+    for (const char *separator = separators; *separator; separator++) {
+        csv->separator = *separator;
+        struct cursor cursor = csv->next, start = cursor;
+        for (size_t row = 0; row < HEAD_ROWS && split_row(csv, &cursor) == SPLIT_ROW; row++, start = cursor) {
+            size_t likeness = 0;
+            for (size_t i = 0; i < count; i++)
+                if (find_column(csv, &columns[i], 0) != ABSENT)
+                    likeness += columns[i].optional ? 1 : count;
+            if (likeness > best) {
+                best = likeness;
+                best_separator = *separator;
+                *found = start;
+            }
+        }
+    }
+    csv->separator = best_separator;
+    return best > 0;
+}
+
+int csv_header(struct csv *csv, const struct csv_column *columns, size_t count, struct error *err)
+{
+    struct cursor cursor;
+    if (!find_header(csv, columns, count, &cursor))
+        return lacks_column(csv, columns, count, NULL, err);
+    csv->line = cursor.line;
+    split_row(csv, &cursor);
+    AUTO(memory_free) size_t *places = must_calloc(count, sizeof *places);
+    for (size_t i = 0; i < count; i++) {
+        places[i] = find_column(csv, &columns[i], 0);
+        if (places[i] == ABSENT && !columns[i].optional)
+            return lacks_column(csv, columns, count, &columns[i], err);
+        size_t again = places[i] == ABSENT ? ABSENT : find_column(csv, &columns[i], places[i] + 1);
+        if (again != ABSENT && same_name(cell_text(csv, again), cell_text(csv, places[i]))) {
+            error_set(err, EINVAL, "two columns are named '%.*s'; rename one", SPAN_ARGUMENTS(cell_text(csv, again)));
+            return csv_blame(csv, err);
+        }
+    }
+    buffer_add(&csv->header, csv->row);
+    csv->width = cell_count(csv);
+    adopt(csv, columns, STEAL(places), cursor);
+    return 0;
+}
+
+static bool has_number(const struct csv *csv)
+{
+    for (size_t place = 0; place < cell_count(csv); place++)
+        if (numeral_parse(cell_text(csv, place), '.', &(double){0}) ||
+            numeral_parse(cell_text(csv, place), ',', &(double){0}))
+            return true;
+    return false;
+}
+
+int csv_no_header(struct csv *csv, const struct csv_column *columns, size_t count, struct error *err)
+{
+    size_t needed = count;
+    while (needed && columns[needed - 1].optional)
+        needed--;
+    struct cursor start = csv->next, cursor = start;
+    for (size_t row = 0; row < HEAD_ROWS; row++, start = cursor)
+        for (const char *separator = separators; *separator; separator++) {
+            csv->separator = *separator;
+            cursor = start;
+            if (split_row(csv, &cursor) != SPLIT_ROW || cell_count(csv) < needed || !has_number(csv))
+                continue;
+            size_t *places = must_calloc(count, sizeof *places);
+            for (size_t i = 0; i < count; i++)
+                places[i] = i;
+            csv->width = count;
+            adopt(csv, columns, places, start);
+            return 0;
+        }
+    return error_set(err, ENOENT, "%s does not begin with rows of %zu cells or more", csv->name, needed);
+}
+
+bool csv_has(const struct csv *csv, size_t column)
+{
+    return csv->places[column] != ABSENT;
+}
+
+static void finish_cell(struct cell *cell)
+{
+    char *text = (char *)cell->text.bytes;
+    if (cell->doubled) {
+        size_t size = 0;
+        for (size_t at = 0; at < cell->text.size; at += text[at] == '"' ? 2 : 1)
+            text[size++] = text[at];
+        cell->text.size = size;
+    }
+    text[cell->text.size] = '\0';
+}
+
+int csv_next(struct csv *csv, struct error *err)
+{
+    for (;;) {
+        csv->line = csv->next.line;
+        enum split split = split_row(csv, &csv->next);
+        if (split == SPLIT_END)
+            return 0;
+        if (split == SPLIT_ROW && cell_count(csv) && !span_same(csv->row, buffer_span(&csv->header)))
+            break;
+        if (split == SPLIT_ROW)
+            continue;
+        if (csv->ended || csv->text.size - csv->next.at > CSV_LONGEST_ROW) {
+            error_set(err, EINVAL, csv->ended ? "a quote is never closed" : "the row is over 1 MiB; is a quote open?");
+            return csv_blame(csv, err);
+        }
+        if (refill(csv, err) < 0)
+            return -1;
+    }
+    if (cell_count(csv) > csv->width) {
+        error_set(err, EINVAL, "%zu cells, but only %zu columns; put quotes around a cell that has a '%c'",
+                  cell_count(csv), csv->width, csv->separator);
+        return csv_blame(csv, err);
+    }
+    for (size_t place = 0; place < cell_count(csv); place++)
+        finish_cell(&BUFFER_ITEMS(&csv->cells, struct cell)[place]);
+    return 1;
+}
+
+struct span csv_text(const struct csv *csv, size_t column)
+{
+    return cell_text(csv, csv->places[column]);
+}
+
+static int bad_cell(const struct csv *csv, size_t column, const char *problem, struct error *err)
+{
+    error_set(err, EINVAL, "%.*s is '%.40s', %s", SPAN_ARGUMENTS(column_name(&csv->columns[column])),
+              csv_text(csv, column).bytes, problem);
+    return csv_blame(csv, err);
+}
+
+int csv_number(const struct csv *csv, size_t column, double *value, struct error *err)
+{
+    struct span text = csv_text(csv, column);
+    if (csv->mark && numeral_parse(text, csv->mark, value))
+        return 0;
+    double by_point, by_comma;
+    bool point = numeral_parse(text, '.', &by_point), comma = numeral_parse(text, ',', &by_comma);
+    if (!point && !comma)
+        return bad_cell(csv, column, "but must be a number", err);
+    if (point && comma && by_point != by_comma)
+        return bad_cell(csv, column,
+                        "which can be read in two ways; save numbers without thousands separators, "
+                        "and not with exactly three decimals",
+                        err);
+    *value = point ? by_point : by_comma;
+    return 0;
+}
+
+int csv_whole(const struct csv *csv, size_t column, uint64_t most, uint64_t *value, struct error *err)
+{
+    double number = 0;
+    if (csv_number(csv, column, &number, err) < 0)
+        return -1;
+    most = lesser(most, UINT64_C(1) << 53); /* beyond it, doubles skip whole numbers */
+    if (number >= 0 && number <= (double)most && number == (double)(uint64_t)number) {
+        *value = (uint64_t)number;
+        return 0;
+    }
+    char problem[64];
+    snprintf(problem, sizeof problem, "but must be a whole number from 0 to %llu", (unsigned long long)most);
+    return bad_cell(csv, column, problem, err);
+}
+
+const char *csv_name(const struct csv *csv)
+{
+    return csv->name;
+}
+
+size_t csv_line(const struct csv *csv)
+{
+    return csv->line;
+}
+
+int csv_blame(const struct csv *csv, struct error *err)
+{
+    return error_wrap(err, "%s, line %zu", csv->name, csv->line);
+}
