@@ -1,6 +1,7 @@
 /* What the unit tests share: cmocka, and random numbers that a seed reproduces. */
 #pragma once
 
+#include "base/random.h"
 #include "base/util.h"
 
 #include <setjmp.h>
@@ -18,21 +19,6 @@
         if (!strstr(text, part))                         \
             fail_msg("\"%s\" lacks \"%s\"", text, part); \
     } while (0)
-
-/* SplitMix64. */
-static inline uint64_t random_next(uint64_t *seed)
-{
-    uint64_t bits = *seed += UINT64_C(0x9e3779b97f4a7c15);
-    bits = (bits ^ bits >> 30) * UINT64_C(0xbf58476d1ce4e5b9);
-    bits = (bits ^ bits >> 27) * UINT64_C(0x94d049bb133111eb);
-    return bits ^ bits >> 31;
-}
-
-/* Both ends included. */
-static inline uint64_t random_in(uint64_t *seed, uint64_t least, uint64_t most)
-{
-    return least + random_next(seed) % (most - least + 1);
-}
 
 static inline bool random_chance(uint64_t *seed, unsigned percent)
 {
