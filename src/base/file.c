@@ -1,7 +1,9 @@
 #include "base/file.h"
 
+#include "base/units.h"
 #include "base/util.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <ftw.h>
 #include <limits.h>
@@ -38,6 +40,31 @@ bool text_number(const char *text, const char *key, uint64_t *value)
         return false;
     *value = number;
     return true;
+}
+
+int file_read_all(int fd, size_t most, struct buffer *out, struct error *err)
+{
+    char block[16 * KIB];
+    for (size_t total = 0; total <= most;) {
+        ssize_t size = TEMP_FAILURE_RETRY(read(fd, block, sizeof block));
+        if (size <= 0)
+            return size < 0 ? error_errno(err, "cannot read it") : 0;
+        buffer_add(out, (struct span){block, (size_t)size});
+        total += (size_t)size;
+    }
+    return error_set(err, EFBIG, "it is larger than %s", size_text(most));
+}
+
+int folder_make(const char *path, struct error *err)
+{
+    char part[PATH_MAX];
+    for (const char *end = path; *end;) {
+        end = strchrnul(end + 1, '/');
+        snprintf(part, sizeof part, "%.*s", (int)(end - path), path);
+        if (mkdir(part, 0777) < 0 && errno != EEXIST)
+            return error_errno(err, "cannot make %s", part);
+    }
+    return 0;
 }
 
 static int remove_one(const char *path, const struct stat *file, int kind, struct FTW *walk)

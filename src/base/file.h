@@ -1,5 +1,8 @@
-/* Reading the kernel's small text files, and removing a folder of our own. */
+/* Reading small files, such as the kernel's, and making and removing folders. */
 #pragma once
+
+#include "base/buffer.h"
+#include "base/error.h"
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -10,6 +13,12 @@ bool file_read(char *text, size_t size, const char *format, ...) __attribute__((
 
 /* The number after `key` at the start of a line of `text`. An empty key means the first line. */
 bool text_number(const char *text, const char *key, uint64_t *value);
+
+/* Appends the rest of the file. Fails if that is more than `most` bytes. */
+int file_read_all(int fd, size_t most, struct buffer *out, struct error *err);
+
+/* With those above it, unless it is there. */
+int folder_make(const char *path, struct error *err);
 
 /* Removes what it can of the folder and all in it. Follows no link. */
 void folder_remove(const char *path);

@@ -226,7 +226,7 @@ int process_spawn(const struct spawn *spawn, pid_t *pid, struct error *err)
     posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF | POSIX_SPAWN_SETSID);
 
     char **environment = environment_with(spawn->setting);
-    int code = posix_spawn(pid, spawn->argv[0], &files, &attributes, spawn->argv, environment);
+    int code = posix_spawnp(pid, spawn->argv[0], &files, &attributes, spawn->argv, environment);
     free((void *)environment);
     posix_spawnattr_destroy(&attributes);
     posix_spawn_file_actions_destroy(&files);

@@ -16,6 +16,8 @@ static int read_spec(const struct invocation *invocation, struct spec *spec, str
                          name);
     if (name)
         snprintf(spec->name, sizeof spec->name, "%s", name);
+    else if (flag(invocation, NAME_AFTER))
+        spec_name_from(flag(invocation, NAME_AFTER), spec->name);
     else if (invocation->operands[0])
         spec_name_from(invocation->operands[0], spec->name);
     if (idle && duration_parse(idle, &spec->idle, err) < 0)
@@ -56,4 +58,17 @@ int options_read(const struct invocation *invocation, struct spec *spec, struct 
     if (terms->exclusive && !gpus)
         terms->gpus = 1;
     return 0;
+}
+
+void options_repeat(const struct invocation *invocation, struct arena *arena, struct words *words)
+{
+    static const struct flag flags[] = {WORKLOAD_FLAGS("", "", "")};
+    for (size_t i = 0; i < COUNT(flags); i++) {
+        const char *value = flag(invocation, flags[i].name);
+        if (!value)
+            continue;
+        AUTO(buffer_free) struct buffer word = {0};
+        buffer_printf(&word, "--%s%s%s", flags[i].name, flags[i].value ? "=" : "", value);
+        words_add(words, arena, buffer_span(&word));
+    }
 }

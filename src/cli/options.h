@@ -1,6 +1,7 @@
 /* The options of a workload, which every command that starts one takes. */
 #pragma once
 
+#include "base/words.h"
 #include "cli/command.h"
 #include "policy/terms.h"
 #include "wire/spec.h"
@@ -14,6 +15,12 @@
         {"team", "TEAM", "the team whose guarantee it uses"}, {"exclusive", NULL, "it shares its GPUs with nobody"}
 
 #define NAME_FLAG {"name", "NAME", "what to call it (default: the command's name)"}
+
+/* A hidden flag: a path to name it after, in place of its command. Unlike a --name, that is numbered if it is taken. */
+#define NAME_AFTER "name-after"
+
+/* Adds the WORKLOAD_FLAGS that were given, for a later `run`. */
+void options_repeat(const struct invocation *invocation, struct arena *arena, struct words *words);
 
 /* Changes what the flags change, and gives the spec an id, and a name from the first operand if `--name` is absent. */
 int options_read(const struct invocation *invocation, struct spec *spec, struct terms *terms, struct error *err);

@@ -66,6 +66,6 @@ const struct subcommand run_command = {
     .name = "run",
     .operands = "[--] COMMAND [ARG...]",
     .summary = "Runs a program that gives up the GPU while it is idle, and takes turns on it when it is not",
-    .flags = {NAME_FLAG, WORKLOAD_FLAGS("10s", "all", "batch")},
+    .flags = {NAME_FLAG, WORKLOAD_FLAGS("10s", "all", "batch"), {NAME_AFTER, "PATH", NULL}},
     .run = run,
 };
