@@ -3,6 +3,7 @@ pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET GLOBAL jansson)
 pkg_check_modules(YAML REQUIRED IMPORTED_TARGET GLOBAL yaml-0.1)
 pkg_check_modules(XXHASH REQUIRED IMPORTED_TARGET GLOBAL libxxhash)
 pkg_check_modules(OPENSSL REQUIRED IMPORTED_TARGET GLOBAL openssl>=3)
+pkg_check_modules(CURL REQUIRED libcurl) # its headers only
 include(../cmake/llhttp.cmake)
 
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
@@ -30,7 +31,9 @@ add_part(import config)
 add_part(sources policy m)
 add_part(analysis sources)
 add_part(jupyter base)
-add_part(cli daemon jupyter import analysis)
+add_part(ramp daemon m ${CMAKE_DL_LIBS})
+target_include_directories(ramp PUBLIC ${CURL_INCLUDE_DIRS})
+add_part(cli daemon jupyter ramp import analysis)
 
 add_executable(gpudoze cli/main.c)
 target_link_libraries(gpudoze cli)

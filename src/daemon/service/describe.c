@@ -4,6 +4,7 @@
 #include "daemon/service/placement.h"
 #include "daemon/service/replica.h"
 #include "daemon/status.h"
+#include "gateway/gateway.h"
 
 /* After a workload's states. */
 enum { SHOWN_FROZEN = STATE_RELEASED + 1, SHOWN_STARTING, SHOWN_STOPPING, SHOWN_COUNT };
@@ -39,6 +40,36 @@ static json_t *bytes_or_null(uint64_t bytes)
     return bytes ? json_integer((json_int_t)bytes) : json_null();
 }
 
+/* The port that serves all, or else its own. NULL if neither speaks HTTP for it. */
+static const struct port *port_of(const char *name)
+{
+    const struct port *found = NULL;
+    for (size_t i = 0; i < gateway.settings.port_count; i++) {
+        const struct port *port = &gateway.settings.ports[i];
+        bool own = port->service && strcmp(port->service, name) == 0;
+        if (own && port->raw)
+            return NULL;
+        found = !port->service || (own && !found) ? port : found;
+    }
+    return found;
+}
+
+static json_t *url_json(const struct port *port)
+{
+    if (!port)
+        return json_null();
+    struct address address = address_reached(&port->address);
+    return json_sprintf("%s://%s", gateway.settings.cert ? "https" : "http", address_text(&address));
+}
+
+static json_t *slo_json(const struct service_settings *settings)
+{
+    if (!settings->route.slo)
+        return json_null();
+    return json_pack("{sf sf}", "percentile", 100 * (1 - settings->scale.late_share), "seconds",
+                     clock_seconds(settings->route.slo));
+}
+
 json_t *service_describe(const struct route *route)
 {
     const struct service *service = CONTAINER(route, struct service, route);
@@ -50,8 +81,12 @@ json_t *service_describe(const struct route *route)
                                                   (int)replica->backend.in_flight));
     AUTO(buffer_free) struct buffer advice = {0};
     uint64_t advised = placement_advice(service, &advice);
-    return json_pack("{ss ss so si si si sf ss? sI sI sI so so so so}",              //
+    const struct port *port = port_of(route->settings->name);
+    return json_pack("{ss so sb so ss so si si si sf ss? sI sI sI so so so so}",     //
                      "name", route->settings->name,                                  //
+                     "url", url_json(port),                                          //
+                     "own_port", port && port->service,                              //
+                     "slo", slo_json(service->settings),                             //
                      "state", service_state(service),                                //
                      "replicas", replicas,                                           //
                      "load", (int)(route->waiting + route->in_flight),               //

@@ -65,9 +65,15 @@ static void add_flat(struct span text, struct buffer *out)
 
 void log_explain(const char *name, uint64_t start, const char *reason, struct buffer *out)
 {
-    char bytes[TAIL_BYTES];
     AUTO(fd_close) int fd = open(log_path(name, (char[PATH_MAX]){0}), O_RDONLY | O_CLOEXEC);
-    uint64_t end = log_size(name);
+    log_explain_file(fd, start, reason, out);
+}
+
+void log_explain_file(int fd, uint64_t start, const char *reason, struct buffer *out)
+{
+    char bytes[TAIL_BYTES];
+    struct stat file;
+    uint64_t end = fd >= 0 && fstat(fd, &file) == 0 ? (uint64_t)file.st_size : 0;
     /* Someone may have emptied it. */
     ssize_t size = pread(fd, bytes, sizeof bytes, (off_t)greater(start <= end ? start : 0, excess(end, sizeof bytes)));
     struct span tail = {bytes, size < 0 ? 0 : (size_t)size};

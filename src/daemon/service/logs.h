@@ -20,3 +20,4 @@ uint64_t log_size(const char *name);
 
 /* Appends the reason, or else how the server ended, and then the last lines that it has written since `start`. */
 void log_explain(const char *name, uint64_t start, const char *reason, struct buffer *out);
+void log_explain_file(int fd, uint64_t start, const char *reason, struct buffer *out);
