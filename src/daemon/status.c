@@ -111,26 +111,27 @@ static json_t *workload_json(const struct workload *workload)
     pid_t pid = workload->replica              ? replica_pid(workload->replica)
                 : workload->root.pid || !first ? workload->root.pid
                                                : first->process.pid;
-    return json_pack("{ss ss si ss? sb so sI so sI sI sI sI sb ss? so sI sI so so so}", //
-                     "name", workload->spec.name,                                       //
-                     "state", state_name(status_state(workload)),                       //
-                     "pid", pid,                                                        //
-                     "service", replica_recorded_service(workload),                     //
-                     "frozen", is_frozen(workload),                                     //
-                     "pids", pids,                                                      //
-                     "uid", (json_int_t)workload->uid,                                  //
-                     "gpus", gpus,                                                      //
-                     "bytes_total", (json_int_t)status_bytes_total(workload),           //
-                     "bytes_resident", (json_int_t)resident,                            //
-                     "bytes_image", (json_int_t)in_ram,                                 //
-                     "bytes_spilled", (json_int_t)on_disk,                              //
-                     "held", workload->policy.held,                                     //
-                     "waiting", status_wait_text(workload, (char[REASON_SIZE]){0}),     //
-                     "limit", limit_json(workload),                                     //
-                     "suspends", (json_int_t)workload->suspends.count,                  //
-                     "resumes", (json_int_t)workload->resumes.count,                    //
-                     "last_save", passage_json(&workload->saves),                       //
-                     "last_suspend", passage_json(&workload->suspends),                 //
+    return json_pack("{ss ss si ss? sb so sI so sI sI sI sI sb ss? so sI sI so so so so}", //
+                     "name", workload->spec.name,                                          //
+                     "state", state_name(status_state(workload)),                          //
+                     "pid", pid,                                                           //
+                     "service", replica_recorded_service(workload),                        //
+                     "frozen", is_frozen(workload),                                        //
+                     "pids", pids,                                                         //
+                     "uid", (json_int_t)workload->uid,                                     //
+                     "gpus", gpus,                                                         //
+                     "bytes_total", (json_int_t)status_bytes_total(workload),              //
+                     "bytes_resident", (json_int_t)resident,                               //
+                     "bytes_image", (json_int_t)in_ram,                                    //
+                     "bytes_spilled", (json_int_t)on_disk,                                 //
+                     "held", workload->policy.held,                                        //
+                     "waiting", status_wait_text(workload, (char[REASON_SIZE]){0}),        //
+                     "limit", limit_json(workload),                                        //
+                     "suspends", (json_int_t)workload->suspends.count,                     //
+                     "resumes", (json_int_t)workload->resumes.count,                       //
+                     "measured", measure_json(workload),                                   //
+                     "last_save", passage_json(&workload->saves),                          //
+                     "last_suspend", passage_json(&workload->suspends),                    //
                      "last_resume", passage_json(&workload->resumes));
 }
 

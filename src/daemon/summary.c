@@ -7,7 +7,7 @@
 /* Failed suspends in a row after which a service that may be stopped is. */
 #define FAILURES_BEFORE_STOP 2
 
-static uint64_t charged_on(const struct workload *workload, size_t gpu)
+uint64_t summary_charged(const struct workload *workload, size_t gpu)
 {
     uint64_t charged = 0;
     MEMBERS_EACH (member, workload) {
@@ -29,7 +29,7 @@ static void screen_ask(struct member *member)
         agent_answer(member, NOTICE_LAST_GRANT);
         return;
     }
-    uint64_t taken = charged_on(member->workload, (size_t)gpu);
+    uint64_t taken = summary_charged(member->workload, (size_t)gpu);
     MEMBERS_EACH (other, member->workload) {
         const struct ask *standing = &other->report.ask;
         if (standing->bytes && standing->serial == other->ask_seen && other->gpus[standing->device] == gpu)
@@ -46,7 +46,8 @@ static void tell_siblings(struct member *member)
     struct command notice = {.kind = NOTICE_SIBLINGS};
     for (size_t i = 0; i < MAX_DEVICES; i++)
         if (member->gpus[i] != NO_GPU)
-            notice.bytes[i] = charged_on(member->workload, (size_t)member->gpus[i]) - member->report.devices[i].charged;
+            notice.bytes[i] =
+                summary_charged(member->workload, (size_t)member->gpus[i]) - member->report.devices[i].charged;
     /* An agent that is not reading, being stopped, must not have its socket filled with these. */
     if (memcmp(notice.bytes, member->siblings, sizeof member->siblings) != 0 && agent_keeping_up(member) &&
         agent_send(member, &notice, NULL, 0))
@@ -142,4 +143,5 @@ void summary_update(struct workload *workload)
     }
     struct policy_report report = report_for(workload);
     workload_tell_policy(workload, (struct event){.kind = EVENT_REPORT, .report = &report});
+    measure_update(workload);
 }

@@ -6,6 +6,9 @@
 /* Tells the policy how the workload stands now, and each member what the others have taken. */
 void summary_update(struct workload *workload);
 
+/* What its processes have allocated there, which is what counts against its size. */
+uint64_t summary_charged(const struct workload *workload, size_t gpu);
+
 /* Whether the member's ask is one that the daemon has yet to answer. */
 static inline bool member_asking(const struct member *member)
 {

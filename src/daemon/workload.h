@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/process.h"
+#include "daemon/measure.h"
 #include "daemon/node.h"
 #include "wire/mover.h"
 
@@ -83,6 +84,7 @@ struct workload {
     enum state held_before; /* the hold that a refused suspend goes back to; STATE_RUNNING for none */
     uint64_t copied;
     struct passage saves, suspends, resumes;
+    struct measure measure;
     bool wait_told, prepared;
 };
 
