@@ -84,7 +84,8 @@ static int refuse_unknown(struct reading *reading, const struct item *item, cons
 {
     const char *guess = nearest(item->key, keys);
     return guess ? schema_refuse(reading, item, "unknown key '%.40s': did you mean '%s'?", item->key, guess)
-                 : schema_refuse(reading, item, "unknown key '%.40s': docs/configuration.md lists the keys", item->key);
+                 : schema_refuse(reading, item, "unknown key '%.40s': %s lists the keys", item->key,
+                                 reading->manual ? reading->manual : "docs/configuration.md");
 }
 
 int schema_read(struct reading *reading, const struct item *map, const struct key *keys, void *target)

@@ -12,6 +12,7 @@ struct reading {
     const struct cards *cards;     /* NULL leaves GPUs out */
     const struct key *passed_over; /* if not NULL, keys from this one on are known but not read */
     const char *stand_in;          /* if not NULL, the value of every environment variable */
+    const char *manual;            /* the page that lists the keys, if it is not docs/configuration.md */
     size_t expanded;               /* bytes that variables have added */
     size_t line;
     struct error *err;

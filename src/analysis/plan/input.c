@@ -1,0 +1,58 @@
+#include "analysis/plan/input.h"
+
+#include "analysis/plan/list.h"
+#include "analysis/plan/measured.h"
+#include "base/file.h"
+
+#include <errno.h>
+#include <sys/stat.h>
+
+/* A pipe cannot be looked into first, so it is taken for YAML or JSON; but "-" is a table. */
+static bool is_document(const char *path)
+{
+    const char *dot = strrchr(path, '.');
+    struct span ending = span_of(dot ? dot + 1 : "");
+    struct stat status;
+    char head[4096];
+    if (span_is_like(ending, "yaml") || span_is_like(ending, "yml") || span_is_like(ending, "json"))
+        return true;
+    if (span_is_like(ending, "csv") || span_is_like(ending, "tsv") || stat(path, &status) < 0)
+        return false;
+    return !S_ISREG(status.st_mode) ||
+           (file_read(head, sizeof head, "%s", path) && (*head == '{' || strcasestr(head, "workloads:")));
+}
+
+static int read_document(const char *path, struct demands *demands, struct error *err)
+{
+    struct item root;
+    if (document_read(path, demands->arena, &root, err) < 0)
+        return -1;
+    if (!item_find(&root, "daemon"))
+        return list_read_yaml(path, &root, demands, err);
+    json_auto_t *status = item_json(&root);
+    return measured_read_status(path, status, demands, err);
+}
+
+int input_read(const char *path, bool several, struct demands *demands, struct error *err)
+{
+    if (is_document(path))
+        return read_document(path, demands, err);
+    AUTO(csv_close) struct csv *csv = NULL;
+    if (csv_open(path, &csv, err) < 0)
+        return -1;
+    const char *name = strrchr(path, '/') ? strrchr(path, '/') + 1 : path, *dot = strrchr(name, '.');
+    const char *prefix =
+        several ? demands_text(demands, "%.*s-", (int)(dot ? (size_t)(dot - name) : strlen(name)), name) : "";
+    if (measured_read_log(csv, prefix, demands, err) == 0)
+        return 0;
+    if (err->code != ENOENT)
+        return -1;
+    if (list_find_header(csv, demands, err) == 0)
+        return list_read_rows(csv, demands, err);
+    return err->code != ENOENT
+               ? -1
+               : error_set(err, EINVAL,
+                           "%.100s has no header that gpudoze knows: a list of workloads needs the column 'name', "
+                           "and nvidia-smi's log 'utilization.gpu' or 'memory.used', so write it without noheader",
+                           csv_name(csv));
+}

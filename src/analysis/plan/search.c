@@ -1,0 +1,232 @@
+#include "analysis/plan/search.h"
+
+#include "base/random.h"
+
+#include <math.h>
+
+#define ROUNDING 1e-6
+
+/* For each stage, in tries of a card, of which one that reaches the rules counts as RULES_COST for each tenant. */
+#define WORK 60000000
+#define RULES_COST 4
+#define MOST_ROUNDS 2000
+#define MOST_EXHAUSTED 200 /* workloads */
+
+struct piece {
+    const struct demand *demand;
+    struct weight weight;
+    double bulk; /* a guess at how much of a card it takes */
+    double rank; /* the highest is placed first */
+    size_t index, card;
+};
+
+struct bin {
+    struct weight weight;
+    double bulk;
+    bool full;
+};
+
+struct search {
+    const struct rules *rules;
+    size_t count, open;
+    struct piece *pieces;
+    /* Apart, so that a pass over the bins stays in the cache. */
+    struct bin *bins;
+    struct tenants *tenants;
+    struct packing *best;
+    int64_t work;
+    uint64_t seed;
+};
+
+static bool fits(struct search *search, size_t card, const struct piece *piece)
+{
+    const struct bin *bin = &search->bins[card];
+    struct tenants *tenants = &search->tenants[card];
+    search->work--;
+    if (bin->full || bin->weight.memory + piece->weight.memory > 1 + ROUNDING ||
+        bin->weight.time + piece->weight.time > 1 + ROUNDING)
+        return false;
+    search->work -= RULES_COST * (int64_t)(tenants->count + 1);
+    tenants->items[tenants->count++] = piece->demand;
+    bool allowed = rules_choose(search->rules, tenants) != MODE_COUNT;
+    tenants->count--;
+    return allowed;
+}
+
+static void put(struct search *search, size_t card, struct piece *piece)
+{
+    struct bin *bin = &search->bins[card];
+    struct tenants *tenants = &search->tenants[card];
+    if (card == search->open) {
+        search->open++;
+        *bin = (struct bin){0};
+        tenants->count = 0;
+    }
+    bin->weight.memory += piece->weight.memory;
+    bin->weight.time += piece->weight.time;
+    bin->bulk += piece->bulk;
+    tenants->items[tenants->count++] = piece->demand;
+    bin->full = tenants->count == MOST_TENANTS;
+    piece->card = card;
+}
+
+static void keep_if_best(struct search *search)
+{
+    if (search->open >= search->best->cards)
+        return;
+    search->best->cards = search->open;
+    for (const struct piece *piece = search->pieces; piece < search->pieces + search->count; piece++)
+        search->best->where[piece->index] = piece->card;
+}
+
+static int by_rank(const void *left, const void *right)
+{
+    const struct piece *a = left, *b = right;
+    return a->rank != b->rank ? (a->rank < b->rank ? 1 : -1) : a->index < b->index ? -1 : 1;
+}
+
+static void sort(struct search *search)
+{
+    qsort(search->pieces, search->count, sizeof *search->pieces, by_rank);
+    search->work -= 50 * (int64_t)search->count;
+}
+
+static void first_fit(struct search *search)
+{
+    sort(search);
+    search->open = 0;
+    for (struct piece *piece = search->pieces; piece < search->pieces + search->count; piece++) {
+        size_t card = piece > search->pieces && piece[-1].demand == piece->demand ? piece[-1].card : 0;
+        while (card < search->open && !fits(search, card, piece))
+            card++;
+        put(search, card, piece);
+    }
+    keep_if_best(search);
+}
+
+static void rank_by_bulk(struct search *search)
+{
+    for (struct piece *piece = search->pieces; piece < search->pieces + search->count; piece++)
+        piece->rank = piece->bulk;
+}
+
+/* A card's mode is set by its most demanding tenant, so it pays to keep alike with alike. */
+static void rank_by_kind(struct search *search)
+{
+    for (struct piece *piece = search->pieces; piece < search->pieces + search->count; piece++) {
+        const struct demand *demand = piece->demand;
+        bool stays = !demand->suspend || demand->busy < 0;
+        piece->rank = piece->bulk + (demand->isolation == ISOLATION_HARDWARE ? 32
+                                     : stays                                 ? 16 + 8.0 * demand->isolation
+                                     : demand->slo.limit                     ? 8
+                                                                             : 0);
+    }
+}
+
+/* From 0 to 1. */
+static double chance(struct search *search)
+{
+    return (double)random_next(&search->seed) / 0x1p64;
+}
+
+/*
+ * With each card's tenants kept together, first fit never needs more cards than before, and often fewer (Culberson's
+ * iterated greedy). Scattering a few cards as well leads out of dead ends.
+ */
+static void regroup(struct search *search, unsigned round)
+{
+    AUTO(memory_free) double *ranks = must_calloc(search->open, sizeof *ranks);
+    bool scatter = search->open == search->best->cards && round % 4 == 3;
+    for (size_t card = 0; card < search->open; card++) {
+        double luck = chance(search);
+        ranks[card] = scatter && luck * (double)search->open < 3 ? 0
+                      : round % 4 == 1                           ? 1.0 + (double)card
+                      : round % 4 == 2                           ? 1 + luck
+                                                                 : 1 + search->bins[card].bulk + luck / 20;
+    }
+    for (struct piece *piece = search->pieces; piece < search->pieces + search->count; piece++)
+        piece->rank = ranks[piece->card] ? ranks[piece->card] : -chance(search);
+    first_fit(search);
+}
+
+/* The sum of the weights, or the size of a set of which no two can share a card. */
+static size_t lower_bound(struct search *search)
+{
+    struct weight all = {0};
+    search->open = 0;
+    for (struct piece *piece = search->pieces; piece < search->pieces + search->count; piece++) {
+        all.memory += piece->weight.memory;
+        all.time += piece->weight.time;
+        size_t card = search->open;
+        while (card && search->work > 0 && !fits(search, card - 1, piece))
+            card--;
+        if (!card && search->work > 0)
+            put(search, search->open, piece);
+    }
+    double cards = fmax(fmax(all.memory, all.time), (double)search->count / MOST_TENANTS);
+    return greater(search->open, (size_t)ceil(cards / (1 + ROUNDING)));
+}
+
+/* Tries every packing with fewer cards than the best. Cards are alike, and so are replicas. */
+static void exhaust(struct search *search, size_t next)
+{
+    if (next == search->count) {
+        keep_if_best(search);
+        return;
+    }
+    struct piece *piece = &search->pieces[next];
+    size_t open = search->open;
+    for (size_t card = next && piece[-1].demand == piece->demand ? piece[-1].card : 0; card <= open; card++) {
+        if (greater(open, card + 1) >= search->best->cards || search->best->cards == search->best->bound ||
+            search->work <= 0)
+            return;
+        if (card < open && !fits(search, card, piece))
+            continue;
+        struct bin before = search->bins[card];
+        put(search, card, piece);
+        exhaust(search, next + 1);
+        search->bins[card] = before;
+        search->tenants[card].count--;
+        search->open = open;
+    }
+}
+
+static bool goes_on(const struct search *search)
+{
+    return search->best->cards > search->best->bound && search->work > 0;
+}
+
+void search_packing(const struct rules *rules, const struct demand *const *demands, size_t count,
+                    struct packing *packing)
+{
+    AUTO(memory_free) struct piece *pieces = must_calloc(count, sizeof *pieces);
+    AUTO(memory_free) struct bin *bins = must_calloc(count, sizeof *bins);
+    AUTO(memory_free) struct tenants *tenants = must_calloc(count, sizeof *tenants);
+    struct search search = {rules, count, 0, pieces, bins, tenants, packing, WORK, 0};
+    for (size_t i = 0; i < count; i++) {
+        struct weight weight = rules_weight(rules, demands[i]);
+        double resident = (double)demands[i]->memory / (double)rules->hardware.memory;
+        pieces[i] = (struct piece){demands[i], weight, fmax(weight.memory, weight.time) + resident / 4, .index = i};
+    }
+    packing->cards = count + 1;
+    rank_by_bulk(&search);
+    sort(&search);
+    packing->bound = lower_bound(&search);
+    search.work = WORK;
+    first_fit(&search);
+    if (packing->cards > packing->bound) {
+        rank_by_kind(&search);
+        first_fit(&search);
+    }
+    for (unsigned round = 0; goes_on(&search) && round < MOST_ROUNDS; round++)
+        regroup(&search, round);
+
+    search.work = WORK;
+    if (goes_on(&search) && count <= MOST_EXHAUSTED) {
+        rank_by_bulk(&search);
+        sort(&search);
+        search.open = 0;
+        exhaust(&search, 0);
+        packing->bound = search.work > 0 ? packing->cards : packing->bound;
+    }
+}
