@@ -19,7 +19,9 @@ static int ask(const char *const *argv, struct buffer *answer, struct error *err
     if (out < 0 || log < 0)
         return error_errno(err, "cannot run %s", argv[0]);
     if (process_spawn(&(struct spawn){(char *const *)argv, NULL, {nothing, out, log}}, &pid, err) < 0)
-        return error_wrap(err, "activate the environment that you start Jupyter from, or use --jupyter");
+        return error_set(err, err->code,
+                         "cannot run %s (%s): activate the environment that you start Jupyter from, or use --jupyter",
+                         argv[0], strerror(err->code));
     bool failed = waitpid(pid, &status, 0) < 0 || status != 0;
     lseek(failed ? log : out, 0, SEEK_SET);
     if (file_read_all(failed ? log : out, ANSWER_LARGEST, answer, err) < 0)

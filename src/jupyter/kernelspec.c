@@ -10,6 +10,7 @@
 #define SPEC_FILE "kernel.json"
 /* In a shadow: the `folder` that it shadows, and the `spec` that was there. */
 #define ORIGIN_FILE "gpudoze-origin.json"
+#define RESOURCE_LARGEST (4 * MIB)
 
 #define inside(folder, name) path_join((char[PATH_MAX]){0}, folder, name)
 
@@ -127,20 +128,50 @@ static json_t *pristine_origin(const char *folder, const json_t *bare)
     return json_text(origin, "folder") && json_equal(json_object_get(origin, "spec"), bare) ? STEAL(origin) : NULL;
 }
 
-/* Links to what the shadowed folder has, or removes just those links. */
-static void link_resources(const char *folder, const char *shadowed, bool wanted)
+static bool resource_read(const char *path, struct buffer *bytes, struct stat *file)
 {
-    DIR *entries = opendir(wanted ? shadowed : folder);
-    for (const struct dirent *entry; entries && (entry = readdir(entries));) {
-        char target[PATH_MAX] = "";
-        const char *ours = inside(folder, entry->d_name), *theirs = inside(shadowed, entry->d_name);
-        if (wanted && strcmp(entry->d_name, SPEC_FILE) != 0 && symlink(theirs, ours) < 0)
-            continue;
-        if (!wanted && readlink(ours, target, sizeof target - 1) > 0 && strcmp(target, theirs) == 0)
-            unlink(ours);
+    AUTO(fd_close) int fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+    return fd >= 0 && fstat(fd, file) == 0 && S_ISREG(file->st_mode) &&
+           file_read_all(fd, RESOURCE_LARGEST, bytes, &(struct error){0}) == 0;
+}
+
+/* Jupyter's server refuses to send a logo that is a link, so only what cannot be copied is linked. */
+static void resource_add(const char *ours, const char *theirs)
+{
+    AUTO(buffer_free) struct buffer bytes = {0};
+    struct stat file;
+    if (resource_read(theirs, &bytes, &file)) {
+        AUTO(fd_close) int fd = open(ours, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, file.st_mode & 0777);
+        if (fd < 0 || write(fd, buffer_span(&bytes).bytes, bytes.size) == (ssize_t)bytes.size)
+            return;
+        unlink(ours);
     }
-    if (entries)
-        closedir(entries);
+    /* The kernel starts without it too. */
+    (void)!symlink(theirs, ours);
+}
+
+/* Unless the user has made it their own. */
+static void resource_remove(const char *ours, const char *theirs)
+{
+    char target[PATH_MAX] = "";
+    AUTO(buffer_free) struct buffer copy = {0}, original = {0};
+    struct stat file;
+    if (readlink(ours, target, sizeof target - 1) > 0
+            ? strcmp(target, theirs) == 0
+            : resource_read(ours, &copy, &file) && resource_read(theirs, &original, &file) &&
+                  span_same(buffer_span(&copy), buffer_span(&original)))
+        unlink(ours);
+}
+
+static void resources_each(const char *folder, const char *shadowed, void (*act)(const char *ours, const char *theirs))
+{
+    DIR *entries = opendir(shadowed);
+    if (!entries)
+        return;
+    for (const struct dirent *entry; (entry = readdir(entries));)
+        if (*entry->d_name != '.' && strcmp(entry->d_name, SPEC_FILE) != 0)
+            act(inside(folder, entry->d_name), inside(shadowed, entry->d_name));
+    closedir(entries);
 }
 
 static int shadow_create(struct kernelspec *kernel, const struct words *launcher, const char *user_folder,
@@ -158,16 +189,11 @@ static int shadow_create(struct kernelspec *kernel, const struct words *launcher
 
     char folder[PATH_MAX];
     path_join(folder, user_folder, kernel->name);
-    if (folder_make(user_folder, err) < 0)
+    if (lstat(inside(folder, SPEC_FILE), &(struct stat){0}) == 0)
+        return error_set(err, EEXIST, "it is not yours to change, and %s is in the way of a copy", folder);
+    if (folder_make(folder, err) < 0 || shadow_store(folder, kernel->folder, bare, launcher, err) < 0)
         return -1;
-    if (mkdir(folder, 0777) < 0)
-        return errno == EEXIST ? error_set(err, EEXIST, "cannot change it, and %s is in the way of a copy", folder)
-                               : error_errno(err, "cannot make %s", folder);
-    if (shadow_store(folder, kernel->folder, bare, launcher, err) < 0) {
-        folder_remove(folder);
-        return -1;
-    }
-    link_resources(folder, kernel->folder, true);
+    resources_each(folder, kernel->folder, resource_add);
     memcpy(kernel->folder, folder, sizeof folder);
     return 0;
 }
@@ -202,7 +228,7 @@ int kernelspec_unwrap(const struct kernelspec *kernel, struct error *err)
         return error_errno(err, "cannot remove %s", kernel->folder);
     unlink(inside(kernel->folder, ORIGIN_FILE));
     if (origin) {
-        link_resources(kernel->folder, json_text(origin, "folder"), false);
+        resources_each(kernel->folder, json_text(origin, "folder"), resource_remove);
         /* This fails if the user has put files of their own there. */
         rmdir(kernel->folder);
     }

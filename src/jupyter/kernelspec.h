@@ -1,6 +1,6 @@
 /*
  * Puts a launcher before the command in a kernelspec, and takes it away again. A kernelspec of the user's own is
- * changed where it is. Any other is shadowed by one in the user's folder, which links to its logos and remembers its
+ * changed where it is. Any other is shadowed by one in the user's folder, which has its logos and remembers its
  * origin. Undoing works on the file as it is then, so it keeps what the user has changed since.
  */
 #pragma once
