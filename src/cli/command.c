@@ -21,12 +21,23 @@ void print_json(const json_t *json)
     putchar('\n');
 }
 
+/* For a flag that the command lacks, the end of its table, where nothing is ever set. */
+static size_t flag_index(const struct subcommand *command, const char *name)
+{
+    size_t i = 0;
+    while (command->flags[i].name && strcmp(command->flags[i].name, name) != 0)
+        i++;
+    return i;
+}
+
 const char *flag(const struct invocation *invocation, const char *name)
 {
-    for (size_t i = 0; invocation->command->flags[i].name; i++)
-        if (strcmp(invocation->command->flags[i].name, name) == 0)
-            return invocation->values[i];
-    return NULL;
+    return invocation->values[flag_index(invocation->command, name)];
+}
+
+bool flag_repeated(const struct invocation *invocation, const char *name)
+{
+    return invocation->repeated[flag_index(invocation->command, name)];
 }
 
 static const char *flag_text(const struct flag *flag, char text[static 64])
@@ -77,6 +88,7 @@ int command_invoke(const struct subcommand *command, int argc, char **argv)
         if (option < FIRST_FLAG)
             return misuse(command, option == ':' ? "no value for" : "unknown option",
                           optopt > 0 && optopt < FIRST_FLAG ? (char[]){'-', (char)optopt, '\0'} : argv[optind - 1]);
+        invocation.repeated[option - FIRST_FLAG] = invocation.values[option - FIRST_FLAG] != NULL;
         invocation.values[option - FIRST_FLAG] = optarg ? optarg : "";
     }
     invocation.operands = argv + optind;

@@ -18,6 +18,7 @@ struct flag {
 struct invocation {
     const struct subcommand *command;
     const char *values[MOST_FLAGS]; /* for each flag: NULL if absent, "" for a switch */
+    bool repeated[MOST_FLAGS];      /* the last value counts */
     char **operands;
 };
 
@@ -41,6 +42,7 @@ int command_invoke(const struct subcommand *command, int argc, char **argv);
 
 /* The value of a flag, or NULL. */
 const char *flag(const struct invocation *invocation, const char *name);
+bool flag_repeated(const struct invocation *invocation, const char *name);
 
 /* Prints the error, and returns the status. */
 int complain(int status, const struct error *err);

@@ -112,6 +112,8 @@ static int read_copies(const struct invocation *invocation, struct arena *arena,
 
 static int read_names(const struct invocation *invocation, struct arena *arena, struct words *names, struct error *err)
 {
+    if (flag_repeated(invocation, "with") || flag_repeated(invocation, "header"))
+        return error_set(err, EINVAL, "give --with once, as A,B, and --header once, with headers on separate lines");
     words_add(names, arena, span_of(invocation->operands[0]));
     for (struct span rest = span_of(flag(invocation, "with") ? flag(invocation, "with") : ""); rest.size;) {
         struct span name = span_trim(span_take(&rest, ','));

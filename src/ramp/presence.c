@@ -16,6 +16,7 @@ struct presence presence_read(const json_t *status, const char *name, bool is_se
         if (json_array_size(json_object_get(workload, "pids")))
             json_array_foreach (json_object_get(workload, "gpus"), j, gpu)
                 presence.gpus |= UINT64_C(1) << (json_integer_value(gpu) & 63);
+        presence.bytes += json_count(workload, "bytes_total");
         presence.suspends += json_count(workload, "suspends");
         presence.idle |= says(workload, "state", "saved");
         presence.off_gpu |= json_is_true(json_object_get(workload, "held")) ||

@@ -5,7 +5,7 @@
 
 struct presence {
     uint64_t gpus; /* a bit for each */
-    uint64_t suspends;
+    uint64_t bytes, suspends;
     bool off_gpu, idle;
     const char *waiting; /* in the status */
 };

@@ -8,6 +8,7 @@
 
 #define LOOK_EVERY (100 * MILLISECOND)
 #define START_PATIENCE (15 * MINUTE)
+#define LONGEST_LOADING (5 * MINUTE)
 /* Of the objective's time: a sender that is later than this is a part of the result. */
 #define LATENESS_NOTED 10
 
@@ -154,7 +155,14 @@ static void check_tenants(struct ramp *ramp)
 
 static int warm_up(struct ramp *ramp, struct error *err)
 {
-    for (int64_t end = clock_now() + ramp->plan->warmup; clock_now() < end && ramp->step.verdict != VERDICT_ENDED;) {
+    uint64_t peak = 0;
+    int64_t began = clock_now(), end = began + ramp->plan->warmup;
+    while (clock_now() < end && ramp->step.verdict != VERDICT_ENDED) {
+        /* A newcomer that is still taking memory is loading, not yet working. */
+        uint64_t bytes = presence_of(ramp, &ramp->tenants[ramp->tenant_count - 1]).bytes;
+        if (bytes > peak)
+            end = earlier(clock_now(), began + LONGEST_LOADING) + ramp->plan->warmup;
+        peak = greater(peak, bytes);
         show(ramp, "warming up for", duration_text(ramp->plan->warmup), "");
         if (look(ramp, LOOK_EVERY, err) < 0)
             return -1;
@@ -165,10 +173,7 @@ static int warm_up(struct ramp *ramp, struct error *err)
         tenant->noted = tenant->noted_idle = false;
     }
     /* Replicas that the load alone has called for belong to the baseline. */
-    if (ramp->step.co_tenants)
-        ramp->tenants->before.gpus = ramp->target_gpus;
-    else
-        ramp->tenants->before.gpus = UINT64_MAX;
+    ramp->tenants->before.gpus = ramp->step.co_tenants ? ramp->target_gpus : UINT64_MAX;
     return 0;
 }
 

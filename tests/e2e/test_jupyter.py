@@ -148,6 +148,16 @@ def test_a_parked_kernel_can_be_interrupted_restarted_and_shut_down(machine, not
     pid = kernel.hold(2)
     assert [(name, entry["pid"]) for name, entry in machine.workloads().items()] == [("kernel", pid)]
 
+    # A cell that waits for its GPU has to be ended by a signal.
+    machine.suspend("kernel")
+    kernel.begin("open('waiting', 'w').close(); held.intact()")
+    wait_until((machine.folder / "waiting").exists, "the cell to run")
+    kernel.manager.shutdown_wait_time = 0.5
+    kernel.manager.restart_kernel()
+    kernel.manager.shutdown_wait_time = PATIENCE
+    assert not alive(pid)
+    kernel.hold(3)
+
     machine.suspend("kernel")
     process = kernel.manager.provisioner.process
     kernel.manager.shutdown_kernel()

@@ -189,6 +189,7 @@ def test_mistakes_are_named_before_any_load(gateway, machine):
         ("@FILE", 2, "chat", "--body", "body.json", "--", "true"),
         ("UTF-8", 2, "chat", "--body", "@wide.json", "--", "true"),
         ("NAME: VALUE", 2, "chat", "--header", "Bearer secret", "--", "true"),
+        ("separate lines", 2, "chat", "--header", "A: 1", "--header", "B: 2", "--", "true"),
         ("twice", 2, "chat", "--with", "chat"),
         ("--need", 2, "chat", "--with", "raw", "--need", "2"),
         ("container", 2, "chat", "--", "podman", "run", "image"),
