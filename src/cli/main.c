@@ -1,5 +1,6 @@
 #include "base/install.h"
 #include "cli/command.h"
+#include "cli/placed.h"
 #include "wire/spec.h"
 
 #include <errno.h>
@@ -38,6 +39,7 @@ int main(int argc, char **argv)
     if (getenv(SPEC_VARIABLE)) {
         char program[PATH_MAX];
         unsetenv(SPEC_VARIABLE);
+        placed_undo();
         if (realpath("/proc/self/exe", program))
             execv(program, argv);
     }

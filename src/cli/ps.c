@@ -14,6 +14,24 @@ static const char *bytes_cell(const json_t *object, const char *key, char text[s
 
 #define BYTES(object, key) bytes_cell(object, key, (char[32]){0})
 
+/* Only where they are not the defaults. */
+static void print_terms(const json_t *workload)
+{
+    AUTO(buffer_free) struct buffer text = {0};
+    int priority = (int)json_integer_value(json_object_get(workload, "priority"));
+    if (priority != (json_text(workload, "service") ? PRIORITY_SERVICE : PRIORITY_BATCH))
+        buffer_printf(&text, ", priority %d", priority);
+    if (json_text(workload, "team"))
+        buffer_printf(&text, ", team %s%s", json_text(workload, "team"),
+                      json_is_true(json_object_get(workload, "guaranteed")) ? " (guaranteed)" : "");
+    if (json_is_true(json_object_get(workload, "exclusive")))
+        buffer_text(&text, ", exclusive");
+    if (json_is_true(json_object_get(workload, "moving")))
+        buffer_text(&text, ", moving to another GPU");
+    if (text.size)
+        printf("    %s\n", buffer_string(&text) + 2);
+}
+
 static void print_workload(const json_t *workload, int name_width)
 {
     char gpus[64] = "", state[32];
@@ -28,6 +46,7 @@ static void print_workload(const json_t *workload, int name_width)
     printf("%-*s  %7d  %-16s  %-4s %9s  %9s  %9s  %9s\n", name_width, json_text(workload, "name"),
            (int)json_count(workload, "pid"), state, *gpus ? gpus : "-", BYTES(workload, "bytes_total"),
            BYTES(workload, "bytes_resident"), BYTES(workload, "bytes_image"), BYTES(workload, "bytes_spilled"));
+    print_terms(workload);
     if (json_text(workload, "waiting"))
         printf("    waiting for %s\n", json_text(workload, "waiting"));
     if (json_text(workload, "limit"))
@@ -64,6 +83,22 @@ static void print_services(const json_t *list)
     putchar('\n');
 }
 
+static void print_teams(const json_t *list)
+{
+    static const char *const keys[] = {"guarantee", "using", "borrowing", "waiting"};
+    int width = (int)name_width(list, "TEAM");
+    printf("%-*s  %9s  %9s  %9s  %9s  (in GPUs)\n", width, "TEAM", "GUARANTEE", "USING", "BORROWING", "WAITING");
+    size_t i;
+    json_t *team;
+    json_array_foreach (list, i, team) {
+        printf("%-*s", width, json_text(team, "name"));
+        for (size_t key = 0; key < COUNT(keys); key++)
+            printf("  %9.2f", json_number_value(json_object_get(team, keys[key])));
+        putchar('\n');
+    }
+    putchar('\n');
+}
+
 static void print_status(const json_t *status)
 {
     const json_t *workloads = json_object_get(status, "workloads"), *served = json_object_get(status, "services");
@@ -80,9 +115,12 @@ static void print_status(const json_t *status)
     json_array_foreach (workloads, i, item)
         print_workload(item, (int)width);
     putchar('\n');
+    if (json_array_size(json_object_get(status, "teams")))
+        print_teams(json_object_get(status, "teams"));
     json_array_foreach (json_object_get(status, "gpus"), i, item)
-        printf("GPU %zu: %s%s, %s free of %s; gpudoze itself takes %s\n", i, json_text(item, "name"),
-               json_is_true(json_object_get(item, "dedicated")) ? ", dedicated" : "", BYTES(item, "free"),
+        printf("GPU %zu: %s%s%s, %s free of %s; gpudoze itself takes %s\n", i, json_text(item, "name"),
+               json_is_true(json_object_get(item, "dedicated")) ? ", dedicated" : "",
+               json_is_true(json_object_get(item, "drained")) ? ", drained" : "", BYTES(item, "free"),
                BYTES(item, "total"), BYTES(item, "mover"));
 }
 
@@ -94,8 +132,8 @@ static int without_daemon(bool json, struct error *err)
                   install_dir(), left, left == 1 ? "workload is" : "workloads are");
         return complain(EXIT_FAILURE, err);
     }
-    json_auto_t *nothing = json_pack("{sb sn s[] s[] s[]}", "simulated", install_simulation() != NULL, "daemon", "gpus",
-                                     "workloads", "services");
+    json_auto_t *nothing = json_pack("{sb sn s[] s[] s[] s[]}", "simulated", install_simulation() != NULL, "daemon",
+                                     "gpus", "workloads", "services", "teams");
     if (json)
         print_json(nothing);
     else

@@ -2,9 +2,9 @@
 #include "base/engine.h"
 #include "base/environment.h"
 #include "base/install.h"
-#include "base/units.h"
 #include "cli/client.h"
 #include "cli/options.h"
+#include "cli/placed.h"
 #include "daemon/container.h"
 
 #include <errno.h>
@@ -17,7 +17,8 @@ static int check_command(const struct words *command, struct error *err)
 }
 
 /* Changes the command, or the environment, so that it runs as the workload. */
-static int enrol(struct spec *spec, bool named, struct words *command, struct arena *arena, struct error *err)
+static int enrol(const struct invocation *invocation, struct spec *spec, const struct terms *terms,
+                 struct words *command, struct arena *arena, struct error *err)
 {
     char library[PATH_MAX], text[SPEC_TEXT_SIZE];
     bool in_container = engine_prefix(command);
@@ -25,20 +26,23 @@ static int enrol(struct spec *spec, bool named, struct words *command, struct ar
         return -1;
     spec_format(spec, text);
     json_auto_t *reply = NULL;
-    if (daemon_ask(json_pack("{ss ss sb sb ss*}", "command", "run", "spec", text, "named", named, "container",
-                             in_container, "simulate", install_simulation()),
+    const char *pinned = getenv("CUDA_VISIBLE_DEVICES");
+    if (daemon_ask(json_pack("{ss ss so sb sb sb so* ss*}", "command", "run", "spec", text, "terms", terms_json(terms),
+                             "named", flag(invocation, "name") != NULL, "container", in_container, "place",
+                             flag(invocation, "gpus") != NULL, "pinned", pinned ? text_json(span_of(pinned)) : NULL,
+                             "simulate", install_simulation()),
                    DAEMON_START, &reply, err) < 0)
         return -1;
-    uint64_t largest = json_count(reply, "largest_gpu");
-    if (spec->memory > largest)
-        return error_set(err, EINVAL, "--memory: %s is more than any GPU has: use up to %s", size_text(spec->memory),
-                         size_text(largest));
-
+    const char *visible = json_text(reply, "visible");
+    if (!visible && (terms->gpus || terms->priority || terms->exclusive || *terms->team))
+        return error_set(err, EINVAL, "the daemon is older than this gpudoze, and lacks these options; restart it");
     snprintf(spec->name, sizeof spec->name, "%s", json_text(reply, "name"));
     if (in_container)
         return container_command(command, spec, geteuid(), false, arena, command, err);
     spec_format(spec, text);
     setenv(SPEC_VARIABLE, text, 1);
+    if (visible && *visible)
+        placed_set(visible);
     /* Last, since some libraries, such as a sanitizer's, insist on being first. */
     environment_list_add("LD_PRELOAD", library, LIST_BACK);
     return 0;
@@ -55,7 +59,7 @@ static int run(const struct invocation *invocation)
     if (options_read(invocation, &spec, &terms, &err) < 0 || check_command(&command, &err) < 0)
         return complain(EXIT_USAGE, &err);
     AUTO(arena_drop) struct arena *arena = arena_create();
-    if (enrol(&spec, flag(invocation, "name") != NULL, &command, arena, &err) < 0)
+    if (enrol(invocation, &spec, &terms, &command, arena, &err) < 0)
         return complain(EXIT_FAILURE, &err);
     execvp(command.items[0], (char *const *)command.items);
     error_errno(&err, "cannot run %s", command.items[0]);

@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/hostmem.h"
 #include "config/serving.h"
+#include "config/teams.h"
 
 #include <grp.h>
 #include <linux/magic.h>
@@ -67,11 +68,28 @@ static int read_gpus(struct reading *reading, const struct item *item, void *fie
     return 0;
 }
 
+static int read_share(struct reading *reading, const struct item *item, void *field)
+{
+    const char *text = schema_text(reading, item);
+    if (!text)
+        return -1;
+    char *end;
+    double percent = strtod(text, &end);
+    if (strcasecmp(text, "none") != 0 &&
+        (!(percent >= 0.1 && percent <= 100) || !span_is(span_trim(span_of(end)), "%")))
+        return schema_refuse(reading, item, "'%.40s' is not a percentage: use 0.1%% to 100%%, or none", text);
+    *(double *)field = percent / 100;
+    return 0;
+}
+
 #define AT(member) offsetof(struct config, member)
 
 static const struct key keys[] = {
     {"dedicated", read_gpus, AT(dedicated)},
     {"turn", read_duration, AT(policy.turn)},
+    {"swap_limit", read_share, AT(policy.swap_limit)},
+    {"starve_after", read_timeout, AT(policy.starve_after)},
+    {"teams", read_teams, 0},
     {"park_after", read_duration, AT(policy.park_after)},
     {"drain_timeout", read_duration, AT(drain_timeout)},
     {"host_memory", read_size, AT(host_memory)},
@@ -117,7 +135,7 @@ int config_read(const struct config_source *source, struct config *config, struc
     AUTO(config_free)
     struct config draft = {
         .arena = arena_create(),
-        .policy = {.turn = 10 * SECOND, .park_after = 5 * MINUTE},
+        .policy = policy_defaults,
         .drain_timeout = 5 * SECOND,
         .host_memory = hostmem_read(getpid()).total / 4 * 3,
         .spill_dir = "/var/tmp",
@@ -134,6 +152,8 @@ int config_read(const struct config_source *source, struct config *config, struc
     if (check_layout(&reading, &root) < 0 || schema_read(&reading, &root, keys, &draft) < 0 ||
         (source->serving && serving_read(&reading, &root, &draft) < 0))
         return error_wrap(err, "%s, line %zu", source->path, reading.line);
+    if (schema_find(&root, "turn") && !schema_find(&root, "swap_limit"))
+        draft.policy.swap_limit = 0;
     *config = draft;
     draft.arena = NULL;
     return 0;

@@ -9,6 +9,13 @@
 
 #define NO_GROUP ((gid_t) - 1)
 
+struct team {
+    char name[TEAM_NAME_SIZE];
+    unsigned guarantee;
+    size_t user_count; /* 0 lets anyone use it */
+    uid_t *users;
+};
+
 struct config {
     struct arena *arena; /* holds all that the rest points to */
     struct policy_settings policy;
@@ -17,6 +24,8 @@ struct config {
     char spill_dir[PATH_MAX]; /* empty for none */
     gid_t group;
     bool dedicated[MAX_CARDS];
+    size_t team_count;
+    struct team *teams;
 
     struct gateway_settings gateway;
     struct port port; /* as `listen` gives it */

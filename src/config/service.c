@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/engine.h"
 #include "base/units.h"
+#include "config/teams.h"
 #include "config/traffic.h"
 #include "nvidia/cards.h"
 
@@ -19,6 +20,7 @@ const struct service_settings service_defaults = {
               .queue = 1024,
               .queue_timeout = 10 * MINUTE,
               .response_timeout = NEVER},
+    .terms = {.priority = PRIORITY_SERVICE},
     .stop_timeout = 10 * SECOND,
     .start_timeout = 2 * MINUTE,
     .grace = 30 * SECOND,
@@ -204,6 +206,15 @@ static int read_slo(struct reading *reading, const struct item *item, void *fiel
     service->scale.late_share = 0;
     if (schema_says(reading, item, "none"))
         return 0;
+    struct objective objective;
+    struct error err;
+    if (item->kind == ITEM_SCALAR && !item_is_null(item)) {
+        if (objective_parse(item->text, &objective, &err) < 0)
+            return schema_refuse(reading, item, "needs one percentile, such as {p99: 2s}");
+        service->route.slo = objective.limit;
+        service->scale.late_share = objective.late_share;
+        return 0;
+    }
     if (schema_read(reading, item, keys, &service->route.slo) < 0)
         return -1;
     if (item->count != 1 || !service->route.slo)
@@ -228,7 +239,10 @@ const struct key service_keys[] = {
     {"stop_after", read_deadline, AT(stop_after)},
     {"may_stop", read_flag, AT(may_stop)},
     {"memory", read_memory, AT(memory)},
-    {"gpus", read_gpu_count, AT(gpus)},
+    {"gpus", read_gpu_count, AT(terms.gpus)},
+    {"priority", read_priority, AT(terms.priority)},
+    {"team", read_team, AT(terms.team)},
+    {"exclusive", read_flag, AT(terms.exclusive)},
     {"max_wait", read_timeout, AT(max_wait)},
     {"min_stay", read_duration, AT(min_stay)},
     {"replicas", read_replicas, AT(scale)},
@@ -259,7 +273,7 @@ static uint64_t fingerprint(const struct service_settings *service)
     const struct words *lists[] = {&service->cmd, &service->stop_cmd, &service->env};
     buffer_printf(&text, "%s%c%s %ju %u %jd", service->dir ? service->dir : "", '\0',
                   service->address.size ? address_text(&service->address) : "", (uintmax_t)service->memory,
-                  service->gpus, (intmax_t)service->stop_timeout);
+                  service->terms.gpus, (intmax_t)service->stop_timeout);
     uint64_t hash = XXH3_64bits(text.bytes, text.size);
     for (size_t list = 0; list < COUNT(lists); list++)
         for (size_t i = 0; i < lists[list]->count; i++)
@@ -287,6 +301,8 @@ int service_complete(struct reading *reading, const struct item *item, struct se
         service->route.ready = "";
     if (service->port.raw && !schema_find(item, "listed"))
         service->route.listed = false;
+    if (service->terms.exclusive && !service->terms.gpus && !schema_find(item, "gpus"))
+        service->terms.gpus = 1;
     service->fingerprint = fingerprint(service);
     return 0;
 }

@@ -4,6 +4,7 @@
 #include "config/schema.h"
 #include "gateway/settings.h"
 #include "policy/scale.h"
+#include "policy/terms.h"
 
 #define MOST_REPLICAS 64
 
@@ -16,7 +17,7 @@ struct service_settings {
     const char *dir;
     struct address address; /* empty if it takes ${PORT} */
     uint64_t memory;
-    unsigned gpus; /* 0 for all */
+    struct terms terms; /* only its `gpus` */
     int64_t stop_timeout;
     uint64_t fingerprint;
 

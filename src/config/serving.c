@@ -1,6 +1,7 @@
 #include "config/serving.h"
 
 #include "base/json.h"
+#include "config/teams.h"
 #include "gateway/listener.h"
 #include "gateway/names.h"
 
@@ -142,6 +143,9 @@ static int read_services(struct reading *reading, const struct item *services, c
         if (schema_read(reading, item, service_keys, service) < 0 || service_complete(reading, item, service) < 0 ||
             claim_all(reading, item, owners, service) < 0)
             return error_wrap(reading->err, "%.60s", item->key);
+        struct error err;
+        if (teams_check_terms(config, reading->cards, &service->terms, service->memory, &err) < 0)
+            return schema_refuse(reading, item, "%s", err.text);
         if (service->port.address.size)
             config->gateway.ports[config->gateway.port_count++] = service->port;
     }

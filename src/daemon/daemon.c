@@ -13,6 +13,7 @@
 #include "daemon/record.h"
 #include "daemon/service/describe.h"
 #include "daemon/service/services.h"
+#include "daemon/terms.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -65,9 +66,8 @@ static int configure(struct error *err)
     node.config = config;
     config.arena = NULL;
     node.policy.settings = node.config.policy;
-    node.policy.gpu_count = node.cards.count;
-    for (size_t gpu = 0; gpu < node.cards.count; gpu++)
-        node.policy.gpus[gpu] = (struct policy_gpu){node.cards.items[gpu].total, node.config.dedicated[gpu]};
+    placing_configure();
+    terms_refresh();
     announce_ports();
     return 0;
 }
@@ -137,6 +137,10 @@ static void on_housekeeping(uv_timer_t *timer)
     }
     WORKLOADS_EACH (workload)
         look_over(workload);
+    /* Moves go by these figures. */
+    for (size_t gpu = 0; workload_after(NULL) && node.cards.count > 1 && gpu < node.cards.count; gpu++)
+        if (node.config.dedicated[gpu] || node.policy.gpus[gpu].drained)
+            placing_capacity(gpu);
     if (workload_after(NULL) || !LIST_EMPTY(&clients))
         needed_at = clock_now();
     if (node.automatic && clock_now() - needed_at > UNNEEDED_AFTER) {

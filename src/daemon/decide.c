@@ -60,6 +60,10 @@ static struct policy_reading read_gpu(size_t gpu)
 static void carry_out(const struct action *action)
 {
     struct workload *workload = workload_of(action->workload);
+    if (action->kind == ACTION_MOVE) {
+        placing_follow_move(workload);
+        return;
+    }
     if (workload->replica && services_note_action(workload->replica, action))
         return;
     if (action->kind != ACTION_GRANT) {
@@ -83,7 +87,7 @@ static void prepare_victims(const struct policy_wait *wait)
     uint64_t lacking = wait->bytes;
     WORKLOADS_EACH (workload) {
         const struct policy_workload *policy = &workload->policy;
-        if (policy->waiting || !policy->report.can_park)
+        if (policy->waiting || !policy->report.can_park || policy->owns)
             continue;
         bool unsaved = !workload->prepared && policy->doing == ACTION_NONE && policy->report.state == STATE_RUNNING;
         MEMBERS_EACH (member, workload) {

@@ -4,6 +4,7 @@
 #include "base/install.h"
 #include "base/json.h"
 #include "daemon/container.h"
+#include "daemon/terms.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -60,6 +61,8 @@ int record_write(const struct workload *workload, struct error *err)
                                     (json_int_t)workload->uid, "preloaded", workload->preloaded, "held",
                                     workload->policy.held ? state_name(workload->policy.held_at) : NULL, "root",
                                     process_json(workload->root), "members", members);
+    json_object_set_new(record, "terms", terms_json(&workload->policy.terms));
+    json_object_set_new(record, "placing", placing_json(workload));
     if (workload->refusal.code == ENOTRECOVERABLE)
         json_object_set_new(record, "lost", json_string(workload->refusal.text));
     if (workload->container)
@@ -121,6 +124,9 @@ static void recover(const json_t *record)
         !(workload = workload_create(&spec, uid, process_from(json_object_get(record, "root")), &err)))
         return;
     workload->preloaded = json_is_true(json_object_get(record, "preloaded"));
+    struct terms terms = terms_from(json_object_get(record, "terms"));
+    terms_apply(workload, &terms);
+    placing_recover(workload, json_object_get(record, "placing"));
     workload->service = json_incref(json_object_get(record, "service"));
     if (json_is_true(json_object_get(record, "container")) && container_open(workload, &err) < 0)
         log_line("%s: %s", workload->spec.name, err.text);

@@ -12,6 +12,7 @@
 #include "daemon/service/services.h"
 #include "daemon/status.h"
 #include "daemon/target.h"
+#include "daemon/terms.h"
 
 #include <errno.h>
 
@@ -48,11 +49,8 @@ static struct workload *start(const struct spec *spec, bool named, uid_t uid, st
         return NULL;
     }
     struct workload *workload = workload_create(spec, uid, root, err);
-    if (workload) {
-        /* If this fails, its agents still bring it to the next daemon. */
-        record_write(workload, err);
+    if (workload)
         log_line("%s: started as process %d", workload->spec.name, root.pid);
-    }
     return workload;
 }
 
@@ -71,18 +69,26 @@ static int serve_run(struct client *client, const json_t *request, struct error 
         return error_set(err, ENOTSUP, "this sandbox does not say which process is calling; use a newer gVisor");
     if (!process_inspect(client->peer.pid, &caller))
         return error_set(err, ESRCH, "the daemon cannot see this process; they must share a PID namespace");
+    struct terms terms = terms_from(json_object_get(request, "terms"));
+    if (terms_check(&terms, spec.memory, client->peer.uid, err) < 0)
+        return -1;
     /* The request comes twice if the last daemon died before it could answer. */
     struct workload *workload = workload_by_id(spec.id, client->peer.uid);
     if (!workload &&
         !(workload = start(&spec, json_is_true(json_object_get(request, "named")), client->peer.uid, caller.id, err)))
         return -1;
-    if (json_is_true(json_object_get(request, "container")) && !workload->container &&
-        (container_open(workload, err) < 0 || record_write(workload, err) < 0))
+    terms_apply(workload, &terms);
+    AUTO(buffer_free) struct buffer visible = {0};
+    struct placing_request placing = {json_text(request, "pinned"), json_is_true(json_object_get(request, "place")), 0,
+                                      0};
+    bool in_container = json_is_true(json_object_get(request, "container"));
+    if (in_container ? !workload->container && container_open(workload, err) < 0
+                     : placing_begin(workload, &placing, &visible, err) < 0)
         return -1;
-    uint64_t largest = 0;
-    for (size_t gpu = 0; gpu < node.cards.count; gpu++)
-        largest = greater(largest, node.cards.items[gpu].total);
-    client_reply(client, json_pack("{ss sI}", "name", workload->spec.name, "largest_gpu", (json_int_t)largest));
+    /* Without a record its agents still bring it to the next daemon, unless they are in a container. */
+    if (record_write(workload, err) < 0 && in_container)
+        return -1;
+    client_reply(client, json_pack("{ss ss}", "name", workload->spec.name, "visible", buffer_string(&visible)));
     return 0;
 }
 

@@ -7,6 +7,7 @@
 #include "daemon/service/describe.h"
 #include "daemon/service/replica.h"
 #include "daemon/target.h"
+#include "daemon/terms.h"
 
 #include <errno.h>
 
@@ -33,6 +34,23 @@ uint64_t status_bytes_total(const struct workload *workload)
     return bytes;
 }
 
+/* Another user's workload goes unnamed. */
+static void explain_rival(const struct workload *workload, char *text, size_t size)
+{
+    const struct policy_workload *own = &workload->policy, *rival = own->wait.other;
+    const struct workload *other = CONTAINER(rival, struct workload, policy);
+    const char *name = may_control(workload->uid, other) ? other->spec.name : "another user's workload";
+    if (own->wait.cause == WAIT_EXCLUSIVE)
+        snprintf(text, size, "which %s has to itself until it ends", name);
+    else if (own->wait.cause == WAIT_OBJECTIVE)
+        snprintf(text, size, "where it is paused because %s has missed its latency objective", name);
+    else if (rival->guaranteed && !own->guaranteed && rival->team != own->team)
+        snprintf(text, size, "which %s has under the guarantee of team %s", name, rival->terms.team);
+    else
+        snprintf(text, size, "which %s has with a higher priority, %d to %d", name, rival->terms.priority,
+                 own->terms.priority);
+}
+
 const char *status_wait_text(const struct workload *workload, char text[static REASON_SIZE])
 {
     static const char *const causes[] = {
@@ -41,11 +59,25 @@ const char *status_wait_text(const struct workload *workload, char text[static R
         [WAIT_OUTSIDE] = "which programs outside gpudoze hold",
         [WAIT_IMMOVABLE] = "which other workloads hold and cannot give up; see 'gpudoze ps', and end or release one",
         [WAIT_NO_READING] = "which the driver cannot read",
+        [WAIT_GUARANTEES] =
+            "which it cannot have to itself while other exclusive workloads run: the rest are guaranteed to teams",
+        [WAIT_RANK] = "which another workload has just given up",
+        [WAIT_EXCLUSIVE] = "which another workload has just given up",
+        [WAIT_OBJECTIVE] = "which another workload has just given up",
     };
     const struct policy_wait *wait = &workload->policy.wait;
     if (!wait->cause)
         return NULL;
-    snprintf(text, REASON_SIZE, "%s on GPU %zu, %s", size_text(wait->bytes), wait->gpu, causes[wait->cause]);
+    bool gang = workload->policy.terms.gpus > 1 && !workload->policy.first_grant;
+    char start[32];
+    snprintf(start, sizeof start, "%u GPUs at once: ", workload->policy.terms.gpus);
+    size_t length = (size_t)snprintf(text, REASON_SIZE, "%s%s%sGPU %zu, ", gang ? start : "",
+                                     wait->bytes && !gang ? size_text(wait->bytes) : "",
+                                     wait->bytes && !gang ? " on " : "", wait->gpu);
+    if (wait->other)
+        explain_rival(workload, text + length, REASON_SIZE - length);
+    else
+        snprintf(text + length, REASON_SIZE - length, "%s", causes[wait->cause]);
     return text;
 }
 
@@ -111,27 +143,34 @@ static json_t *workload_json(const struct workload *workload)
     pid_t pid = workload->replica              ? replica_pid(workload->replica)
                 : workload->root.pid || !first ? workload->root.pid
                                                : first->process.pid;
-    return json_pack("{ss ss si ss? sb so sI so sI sI sI sI sb ss? so sI sI so so so so}", //
-                     "name", workload->spec.name,                                          //
-                     "state", state_name(status_state(workload)),                          //
-                     "pid", pid,                                                           //
-                     "service", replica_recorded_service(workload),                        //
-                     "frozen", is_frozen(workload),                                        //
-                     "pids", pids,                                                         //
-                     "uid", (json_int_t)workload->uid,                                     //
-                     "gpus", gpus,                                                         //
-                     "bytes_total", (json_int_t)status_bytes_total(workload),              //
-                     "bytes_resident", (json_int_t)resident,                               //
-                     "bytes_image", (json_int_t)in_ram,                                    //
-                     "bytes_spilled", (json_int_t)on_disk,                                 //
-                     "held", workload->policy.held,                                        //
-                     "waiting", status_wait_text(workload, (char[REASON_SIZE]){0}),        //
-                     "limit", limit_json(workload),                                        //
-                     "suspends", (json_int_t)workload->suspends.count,                     //
-                     "resumes", (json_int_t)workload->resumes.count,                       //
-                     "measured", measure_json(workload),                                   //
-                     "last_save", passage_json(&workload->saves),                          //
-                     "last_suspend", passage_json(&workload->suspends),                    //
+    const struct policy_workload *policy = &workload->policy;
+    return json_pack("{ss ss si ss? sb so sI so si ss? sb sb so sb sI sI sI sI sb ss? so sI sI so so so so}", //
+                     "name", workload->spec.name,                                                             //
+                     "state", state_name(status_state(workload)),                                             //
+                     "pid", pid,                                                                              //
+                     "service", replica_recorded_service(workload),                                           //
+                     "frozen", is_frozen(workload),                                                           //
+                     "pids", pids,                                                                            //
+                     "uid", (json_int_t)workload->uid,                                                        //
+                     "gpus", gpus,                                                                            //
+                     "priority", policy->terms.priority,                                                      //
+                     "team", *policy->terms.team ? policy->terms.team : NULL,                                 //
+                     "guaranteed", policy->guaranteed,                                                        //
+                     "exclusive", policy->terms.exclusive,                                                    //
+                     "memory", bytes_json(policy->slice, policy->slice),                                      //
+                     "moving", policy->moving,                                                                //
+                     "bytes_total", (json_int_t)status_bytes_total(workload),                                 //
+                     "bytes_resident", (json_int_t)resident,                                                  //
+                     "bytes_image", (json_int_t)in_ram,                                                       //
+                     "bytes_spilled", (json_int_t)on_disk,                                                    //
+                     "held", workload->policy.held,                                                           //
+                     "waiting", status_wait_text(workload, (char[REASON_SIZE]){0}),                           //
+                     "limit", limit_json(workload),                                                           //
+                     "suspends", (json_int_t)workload->suspends.count,                                        //
+                     "resumes", (json_int_t)workload->resumes.count,                                          //
+                     "measured", measure_json(workload),                                                      //
+                     "last_save", passage_json(&workload->saves),                                             //
+                     "last_suspend", passage_json(&workload->suspends),                                       //
                      "last_resume", passage_json(&workload->resumes));
 }
 
@@ -142,9 +181,10 @@ static json_t *gpu_json(size_t gpu)
     uint64_t free = 0, mover = 0;
     bool free_known = card_free(card, &free);
     bool mover_known = !mover_pid(gpu) || (card_users(card, &users) && card_user_bytes(&users, mover_pid(gpu), &mover));
-    return json_pack("{sI ss ss sb sI so so}", "index", (json_int_t)gpu, "uuid", card->uuid, "name", card->name,
-                     "dedicated", node.config.dedicated[gpu], "total", (json_int_t)card->total, "free",
-                     bytes_json(free_known, free), "mover", bytes_json(mover_known, mover));
+    return json_pack("{sI ss ss sb sb sb sI so so}", "index", (json_int_t)gpu, "uuid", card->uuid, "name", card->name,
+                     "dedicated", node.config.dedicated[gpu], "drained", node.policy.gpus[gpu].drained, "mig",
+                     card->mig, "total", (json_int_t)card->total, "free", bytes_json(free_known, free), "mover",
+                     bytes_json(mover_known, mover));
 }
 
 json_t *status_json(uid_t caller)
@@ -162,6 +202,6 @@ json_t *status_json(uid_t caller)
     SERVICES_EACH (service)
         if (node_is_owner(caller) && !service->retired)
             json_array_append_new(served, service_describe(&service->route));
-    return json_pack("{sb s{si so} so so so}", "simulated", install_simulation() != NULL, "daemon", "pid", getpid(),
-                     "movers", movers, "gpus", gpus, "workloads", workloads, "services", served);
+    return json_pack("{sb s{si so} so so so so}", "simulated", install_simulation() != NULL, "daemon", "pid", getpid(),
+                     "movers", movers, "gpus", gpus, "workloads", workloads, "services", served, "teams", teams_json());
 }

@@ -4,6 +4,7 @@
 #include "daemon/container.h"
 #include "daemon/movers.h"
 #include "daemon/record.h"
+#include "daemon/terms.h"
 
 #include <errno.h>
 #include <signal.h>
@@ -62,6 +63,7 @@ struct workload *workload_create(const struct spec *spec, uid_t uid, struct proc
     workload->uid = uid;
     workload->preloaded = true;
     workload->policy.idle = spec->idle;
+    terms_recall(workload);
     TAILQ_INIT(&workload->members);
     workload_count++;
     workload_tell_policy(workload, (struct event){.kind = EVENT_JOIN});
@@ -76,6 +78,7 @@ void workload_destroy(struct workload *workload)
     if (workload->container)
         container_close(workload);
     record_remove(workload);
+    terms_remember(workload);
     json_decref(workload->service);
     watch_end(&workload->root_exit);
     workload_tell_policy(workload, (struct event){.kind = EVENT_LEAVE});

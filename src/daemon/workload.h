@@ -4,6 +4,7 @@
 #include "base/process.h"
 #include "daemon/measure.h"
 #include "daemon/node.h"
+#include "daemon/placing.h"
 #include "wire/mover.h"
 
 #define MAX_MEMBERS 1024 /* in one workload */
@@ -65,6 +66,7 @@ struct passage {
 struct workload {
     struct policy_workload policy;
     struct spec spec; /* its name is ours to show, and may have been numbered */
+    struct placing placing;
     uid_t uid;
     bool preloaded;
     struct process root; /* its pid is 0 once it has ended */

@@ -16,7 +16,7 @@ static bool pinned(const struct policy_workload *workload)
 /* What a waiter can be made to give up without being served first. */
 static uint64_t yieldable(const struct policy *policy, const struct policy_workload *waiter, size_t gpu)
 {
-    return pinned(waiter) ? 0 : evict_parkable(waiter, gpu) + evict_releasable(policy, waiter, gpu);
+    return pinned(waiter) || waiter->owns ? 0 : evict_parkable(waiter, gpu) + evict_releasable(policy, waiter, gpu);
 }
 
 static uint64_t holding(const struct policy_workload *workload, size_t gpu)

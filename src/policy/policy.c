@@ -2,10 +2,29 @@
 
 #include <string.h>
 
+const struct policy_settings policy_defaults = {
+    .turn = 10 * SECOND, .swap_limit = 0.05, .park_after = 5 * MINUTE, .starve_after = 10 * MINUTE};
+
 void policy_init(struct policy *policy)
 {
-    *policy = (struct policy){0};
+    *policy = (struct policy){.settings = policy_defaults, .release_time = SECOND};
     TAILQ_INIT(&policy->workloads);
+}
+
+uint64_t policy_present(const struct policy *policy, const struct policy_workload *workload)
+{
+    uint64_t gpus = 0;
+    for (size_t gpu = 0; gpu < policy->gpu_count; gpu++)
+        gpus |= workload->report.use[gpu].present ? gpu_bit(gpu) : 0;
+    return gpus;
+}
+
+uint64_t workload_works_on(const struct policy *policy, const struct policy_workload *workload)
+{
+    uint64_t present = policy_present(policy, workload), gpus = 0;
+    GPUS_EACH (gpu, present)
+        gpus |= workload->report.use[gpu].movable ? gpu_bit(gpu) : 0;
+    return gpus ? gpus : present;
 }
 
 bool policy_reached(const struct policy *policy, const struct policy_workload *workload, enum state state)
@@ -19,6 +38,22 @@ bool policy_reached(const struct policy *policy, const struct policy_workload *w
     return !present || (report->closed && report->state >= state && (state == STATE_SAVED || !resident));
 }
 
+bool workload_has_asked(const struct policy *policy, const struct policy_workload *workload)
+{
+    for (size_t gpu = 0; gpu < policy->gpu_count; gpu++)
+        if (workload->report.use[gpu].asked)
+            return true;
+    return false;
+}
+
+bool workload_has_granted(const struct policy *policy, const struct policy_workload *workload)
+{
+    for (size_t gpu = 0; gpu < policy->gpu_count; gpu++)
+        if (workload->report.use[gpu].granted)
+            return true;
+    return false;
+}
+
 uint64_t workload_committed(const struct policy_workload *workload, size_t gpu)
 {
     return workload->report.use[gpu].granted + (workload->doing == ACTION_RESUME ? workload_need(workload, gpu) : 0);
@@ -28,10 +63,13 @@ void round_act(struct round *round, struct action action)
 {
     struct policy_workload *workload = action.workload;
     round->actions->items[round->actions->count++] = action;
+    if (action.kind == ACTION_MOVE)
+        return;
     if (action.kind != ACTION_SUSPEND && !workload->traffic.ready_at)
         workload->start_wait += round->now - workload->waiting_since;
     if (action.kind != ACTION_GRANT) {
         workload->stopping = action.stop;
+        workload->overlapping = action.overlap;
         workload->doing = action.kind;
         workload->target = action.target;
         workload->doing_since = round->now;
@@ -47,12 +85,12 @@ void round_act(struct round *round, struct action action)
 bool round_quiet(struct round *round, const struct policy_workload *workload, int64_t span)
 {
     int64_t since = workload->report.quiet_since;
-    if (since == NEVER || workload->traffic.in_flight || workload->traffic.queued)
+    if (since == NEVER || workload_has_requests(workload))
         return false;
     return round_due(round, later(later(since, workload->busy_at), workload->traffic.idle_since) + span);
 }
 
-static void suspend_whole(struct round *round, struct policy_workload *workload, enum state target, bool force)
+void round_suspend(struct round *round, struct policy_workload *workload, enum state target, bool force)
 {
     for (size_t gpu = 0; target >= STATE_PARKED && gpu < round->policy->gpu_count; gpu++)
         workload->evicting[gpu] = workload->report.use[gpu].resident;
@@ -62,7 +100,7 @@ static void suspend_whole(struct round *round, struct policy_workload *workload,
             .kind = ACTION_SUSPEND, .workload = workload, .target = target, .force = force, .by_hold = workload->held});
 }
 
-static bool free_to_act(struct round *round, const struct policy_workload *workload)
+bool round_may_suspend(struct round *round, const struct policy_workload *workload)
 {
     return workload->doing == ACTION_NONE && !workload->report.unsettled &&
            round_due(round, workload->suspends.retry_at);
@@ -70,59 +108,91 @@ static bool free_to_act(struct round *round, const struct policy_workload *workl
 
 static void decide_request(struct round *round, struct policy_workload *workload)
 {
-    if (workload->held && !policy_reached(round->policy, workload, workload->held_at) && free_to_act(round, workload))
-        suspend_whole(round, workload, workload->held_at, true);
+    if (workload->held && !policy_reached(round->policy, workload, workload->held_at) &&
+        round_may_suspend(round, workload))
+        round_suspend(round, workload, workload->held_at, true);
     else if (!workload->held && workload->report.wants_compaction && workload->report.can_park &&
-             free_to_act(round, workload))
-        suspend_whole(round, workload, STATE_PARKED, true);
+             round_may_suspend(round, workload))
+        round_suspend(round, workload, STATE_PARKED, true);
     else if (workload->stopping && !workload->report.closed)
         queue_serve_leaver(round, workload);
+    else
+        solitude_enforce(round, workload);
 }
 
 static void decide_idleness(struct round *round, struct policy_workload *workload)
 {
     const struct policy *policy = round->policy;
-    if (workload->held || workload->waiting || !workload->report.can_park ||
-        policy_reached(policy, workload, STATE_PARKED) || !free_to_act(round, workload) ||
-        !round_quiet(round, workload, workload->idle))
+    if (workload->held || workload->waiting || workload->terms.exclusive || workload->moving ||
+        !workload->report.can_park || policy_reached(policy, workload, STATE_PARKED) ||
+        !round_may_suspend(round, workload) || !round_quiet(round, workload, workload->idle))
         return;
     if (workload->report.state == STATE_RUNNING)
-        suspend_whole(round, workload, STATE_SAVED, false);
+        round_suspend(round, workload, STATE_SAVED, false);
     else if (round_quiet(round, workload, policy->settings.park_after))
-        suspend_whole(round, workload, STATE_PARKED, false);
+        round_suspend(round, workload, STATE_PARKED, false);
 }
 
 static void decide(struct policy *policy, const struct event *event, struct actions *actions)
 {
-    struct round round = {.policy = policy, .readings = event->readings, .actions = actions, .now = event->now};
+    struct round round = {
+        .policy = policy, .readings = event->readings, .actions = actions, .now = event->now, .next = NEVER};
     actions->count = 0;
-    actions->next_reading = NEVER;
+    rank_entitle(&round);
+    rank_rescue(&round);
+    solitude_survey(&round);
 
     struct policy_workload *workload;
     TAILQ_FOREACH (workload, &policy->workloads, link)
         decide_request(&round, workload);
     queue_serve(&round);
     TAILQ_FOREACH (workload, &policy->workloads, link)
+        move_tend(&round, workload);
+    TAILQ_FOREACH (workload, &policy->workloads, link)
         decide_idleness(&round, workload);
+    actions->next_reading = round.next;
 }
 
-static void finish(struct policy_workload *workload, enum result result, int64_t now)
+static void note_done(struct policy *policy, struct policy_workload *workload, enum action_kind did, int64_t now)
+{
+    int64_t took = now - workload->doing_since;
+    if (did == ACTION_RESUME) {
+        workload->swap_time = took;
+        workload->swap_cost = took + (workload->overlapping ? 0 : workload->eviction_time);
+        workload->eviction_time = 0;
+        workload->resume_asked = workload->settling = workload->displaced = false;
+        workload->had_turn = true;
+        workload->turn_start = workload->waiting_since = workload->busy_at = workload->served_at = now;
+    } else if (workload->target >= STATE_PARKED) {
+        workload->eviction_time += took;
+        if (workload->target == STATE_RELEASED)
+            policy->release_time = took;
+    }
+}
+
+static void leave(struct policy *policy, struct policy_workload *leaver)
+{
+    TAILQ_REMOVE(&policy->workloads, leaver, link);
+    struct policy_workload *workload;
+    TAILQ_FOREACH (workload, &policy->workloads, link)
+        if (workload->wait.other == leaver)
+            workload->wait.other = NULL;
+}
+
+static void finish(struct policy *policy, struct policy_workload *workload, enum result result, int64_t now)
 {
     enum action_kind did = workload->doing;
     struct backoff *backoff = did == ACTION_RESUME ? &workload->resumes : &workload->suspends;
     workload->doing = ACTION_NONE;
     if (did == ACTION_RESUME)
         workload->broken = result == RESULT_FAILED && backoff->failures > 0;
+    if (did == ACTION_SUSPEND && workload->target == STATE_RELEASED && result != RESULT_DONE)
+        workload->moving = false;
     memset(workload->evicting, 0, sizeof workload->evicting);
     switch (result) {
     case RESULT_DONE:
         backoff->failures = 0;
-        if (did == ACTION_RESUME) {
-            workload->swap_time = now - workload->doing_since;
-            workload->resume_asked = false;
-            workload->had_turn = true;
-            workload->turn_start = workload->waiting_since = workload->busy_at = now;
-        }
+        note_done(policy, workload, did, now);
         break;
     case RESULT_BUSY:
         /* As long a rest as the attempt took, so that a workload which never drains still runs half the time. */
@@ -148,21 +218,24 @@ void policy_step(struct policy *policy, const struct event *event, struct action
         TAILQ_INSERT_TAIL(&policy->workloads, workload, link);
         break;
     case EVENT_LEAVE:
-        TAILQ_REMOVE(&policy->workloads, workload, link);
+        leave(policy, workload);
         break;
     case EVENT_REPORT:
         workload->report = *event->report;
+        /* One that a restarted daemon finds at work has started long ago. */
+        for (size_t gpu = 0; gpu < policy->gpu_count && !workload->first_grant; gpu++)
+            workload->first_grant = workload->report.use[gpu].movable > 0;
         break;
     case EVENT_TRAFFIC:
         workload->traffic = *event->traffic;
         break;
     case EVENT_DONE:
-        finish(workload, event->result, event->now);
+        finish(policy, workload, event->result, event->now);
         break;
     case EVENT_HOLD:
         workload->held_at = workload->held && workload->held_at > event->state ? workload->held_at : event->state;
         workload->held = true;
-        workload->resume_asked = false;
+        workload->resume_asked = workload->settling = false;
         workload->suspends.retry_at = 0;
         break;
     case EVENT_UNHOLD:
@@ -172,6 +245,9 @@ void policy_step(struct policy *policy, const struct event *event, struct action
         workload->held = false;
         workload->resume_asked = true;
         workload->resumes.retry_at = 0;
+        break;
+    case EVENT_MOVE:
+        move_begin_by_hand(policy, workload, event->gpus);
         break;
     case EVENT_READING:
         decide(policy, event, actions);

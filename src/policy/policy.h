@@ -5,13 +5,14 @@
  * promised and not yet taken. Memory that the driver or an outside program holds therefore needs no accounting. For the
  * same reason it decides only at EVENT_READING, which must be read after every event before it.
  *
- * Waiters are served in the order of their tickets. A workload keeps its ticket for a turn, so one that loads a model
- * in many allocations is not swapped out between them. A later waiter goes first only with memory that the earlier ones
- * will not need, or if they cannot be served at all.
+ * Waiters are served by rank, and equals in the order of their tickets. A workload keeps its ticket for a turn, so one
+ * that loads a model in many allocations is not swapped out between them. A later waiter goes first only with memory
+ * that the earlier ones will not need, or if they cannot be served at all.
  */
 #pragma once
 
 #include "policy/state.h"
+#include "policy/terms.h"
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -21,14 +22,47 @@
 #define POLICY_MAX_GPUS 64
 #define POLICY_MAX_WORKLOADS 1024
 
+#define POLICY_MAX_TEAMS 256
+
+/* A set of GPUs has a bit for each. */
+static inline uint64_t gpu_bit(size_t gpu)
+{
+    return UINT64_C(1) << gpu % POLICY_MAX_GPUS;
+}
+
+#define GPUS_EACH(gpu, mask)                                                                         \
+    for (uint64_t gpu##_left = (mask), gpu; gpu##_left && (gpu = __builtin_ctzll(gpu##_left), true); \
+         gpu##_left &= gpu##_left - 1)
+
+static inline size_t gpus_count(uint64_t gpus)
+{
+    return (size_t)__builtin_popcountll(gpus);
+}
+
+/* Guarantees are in thousandths of a GPU. */
+#define WHOLE_GPU 1000
+
+/* For `expected`: as much as the card has. */
+#define ALL_MEMORY (UINT64_MAX / 4)
+
 struct policy_settings {
     int64_t turn;
+    double swap_limit; /* the share of a turn that its swap may take before the turn is made longer; 0 for any */
     int64_t park_after;
+    int64_t starve_after;
+    unsigned guarantees[1 + POLICY_MAX_TEAMS]; /* by team; the first, for those without one, is 0 */
 };
 
+extern const struct policy_settings policy_defaults;
+
+/* The caller sets all but the last. */
 struct policy_gpu {
     uint64_t total;
     bool dedicated;
+    bool drained;
+    unsigned kind;        /* equal for GPUs that can stand in for each other */
+    uint64_t unavailable; /* what the mover and programs outside gpudoze hold; it bears only on placing and moving */
+    int64_t next_rescue;
 };
 
 struct policy_reading {
@@ -59,6 +93,7 @@ struct policy_report {
     bool holds_card;       /* nobody may allocate on its GPUs, as when a restore may be under way */
     bool can_park;
     bool can_release;
+    bool can_move;       /* to another GPU, once it is released */
     bool can_stop;       /* it is a service that may be stopped to make room */
     unsigned failures;   /* how often the driver refused what was granted */
     int64_t quiet_since; /* NEVER while it makes calls */
@@ -69,6 +104,7 @@ struct policy_report {
 struct policy_traffic {
     bool in_flight; /* or it is still starting */
     bool queued;    /* requests wait for it, which wakes it */
+    bool missing;   /* its latency objective */
     int64_t idle_since;
     int64_t typical;              /* duration of a request */
     int64_t ready_at, start_time; /* when its start ended, and how long that took; 0 until then */
@@ -78,7 +114,9 @@ enum action_kind {
     ACTION_NONE,
     ACTION_SUSPEND, /* to `target`; `evicting` in the workload says how much to free on the way to STATE_PARKED */
     ACTION_RESUME,
-    ACTION_GRANT, /* all that the workload has asked for; the only action that no EVENT_DONE follows */
+    /* These take effect at once, and no EVENT_DONE follows. */
+    ACTION_GRANT, /* all that the workload has asked for */
+    ACTION_MOVE,  /* it is released, and from now on belongs on its `destination` */
 };
 
 enum wait_cause {
@@ -88,12 +126,17 @@ enum wait_cause {
     WAIT_OUTSIDE,    /* programs outside gpudoze hold the memory */
     WAIT_IMMOVABLE,  /* other workloads hold it in a form that gpudoze may not move */
     WAIT_NO_READING, /* the GPU cannot be read */
+    WAIT_GUARANTEES, /* it is exclusive, and the GPUs that are left are guaranteed to other teams */
+    WAIT_RANK,       /* a workload that outranks it is at work there */
+    WAIT_EXCLUSIVE,  /* an exclusive workload has the GPU */
+    WAIT_OBJECTIVE,  /* a service there has missed its latency objective */
 };
 
 struct policy_wait {
     enum wait_cause cause;
     size_t gpu;
     uint64_t bytes;
+    const struct policy_workload *other; /* the one in its way, for the last three causes; NULL once that has left */
 };
 
 struct backoff {
@@ -101,10 +144,18 @@ struct backoff {
     int64_t retry_at;
 };
 
-/* The caller allocates it zeroed and sets the first three. Everything else is the policy's to write. */
+/* The caller allocates it zeroed and sets what comes before `link`. Everything else is the policy's to write. */
 struct policy_workload {
     int64_t idle;
     int64_t max_wait, min_stay; /* a service has a `max_wait` */
+    struct terms terms;
+    unsigned team;     /* an index of `guarantees` */
+    uint64_t slice;    /* the most that it can take of each GPU, if that is fixed */
+    uint64_t expected; /* what it will take of each GPU in `placed`, until it has shown what it needs */
+    uint64_t placed;   /* a bit for each GPU that it is meant to use; policy_place() and moves set it too */
+    uint64_t allowed;  /* the only GPUs to which it may be moved unasked; 0 for any */
+    const void *kin;   /* the same for workloads that are best kept apart, or NULL */
+
     TAILQ_ENTRY(policy_workload) link;
     struct policy_report report;
     struct policy_traffic traffic;
@@ -129,9 +180,26 @@ struct policy_workload {
     uint64_t ticket;
     bool had_turn;
     int64_t turn_start;
+    size_t line; /* its place among the waiters */
 
-    int64_t busy_at;   /* when a suspend last found work queued */
-    int64_t swap_time; /* how long its last resume took */
+    int64_t placed_at, first_grant; /* 0 until then */
+    bool guaranteed;                /* it is at work, within its team's guarantee */
+    int64_t served_at, ran;         /* `ran` since `deprived_since` */
+    int64_t deprived_since;         /* it has had less than a turn since then */
+    bool rescued;                   /* it has been deprived for too long, and has one turn as everyone's equal */
+    int64_t rescued_at;
+    uint64_t owns;                   /* a bit for each GPU that it has to itself */
+    int64_t guard_until, guard_span; /* a service that has missed its objective keeps co-tenants out */
+
+    bool moving;
+    uint8_t destination[POLICY_MAX_GPUS]; /* of each GPU; they change places in pairs */
+    bool displaced;                       /* it was idle, and has been evicted for another */
+    bool settling;                        /* it has been moved, and comes back if there is room to spare */
+
+    int64_t busy_at;                  /* when a suspend last found work queued */
+    int64_t swap_time;                /* how long its last resume took */
+    int64_t swap_cost, eviction_time; /* how long the GPU stood still for its last turn; its last eviction */
+    bool overlapping;
     /* Apart, since a workload that cannot be suspended must not be kept from running for it. */
     struct backoff suspends, resumes;
     bool broken; /* its resumes keep failing, and not for want of room */
@@ -143,6 +211,7 @@ struct policy {
     struct policy_gpu gpus[POLICY_MAX_GPUS];
     TAILQ_HEAD(, policy_workload) workloads;
     uint64_t tickets;
+    int64_t release_time; /* of the last workload to be released */
 };
 
 enum event_kind {
@@ -154,6 +223,7 @@ enum event_kind {
     EVENT_HOLD,    /* suspend by hand to `state` */
     EVENT_UNHOLD,  /* end the hold and leave it where it is */
     EVENT_RESUME,  /* end the hold and bring it back */
+    EVENT_MOVE,    /* by hand to `gpus`, to which policy_move_obstacle() must see none */
     EVENT_READING, /* the only event with actions */
 };
 
@@ -168,6 +238,7 @@ struct event {
     const struct policy_reading *readings;
     enum state state;
     enum result result;
+    uint64_t gpus; /* a bit for each */
 };
 
 struct action {
@@ -192,6 +263,43 @@ void policy_step(struct policy *policy, const struct event *event, struct action
 
 /* What waiters want from a GPU. Where it is 0, the next EVENT_READING needs no reading of that GPU. */
 uint64_t policy_demand(const struct policy *policy, size_t gpu);
+
+/*
+ * Sets `placed` to the best `count` GPUs among `allowed` for a workload that has nothing on any yet. Lists all of
+ * `allowed` in `order`, the best first, and returns how many they are.
+ */
+size_t policy_place(struct policy *policy, struct policy_workload *workload, uint64_t allowed, size_t count,
+                    int64_t now, uint8_t order[static POLICY_MAX_GPUS]);
+
+enum move_obstacle {
+    MOVE_POSSIBLE,
+    MOVE_UNABLE,  /* the workload cannot be moved at all */
+    MOVE_BUSY,    /* it is being moved already */
+    MOVE_COUNT,   /* it uses another number of GPUs */
+    MOVE_KIND,    /* they are of another model */
+    MOVE_DRAINED, /* one of them is drained */
+    MOVE_OWNED,   /* an exclusive workload has one of them */
+    MOVE_NOWHERE, /* no GPU that it could use has a place for it */
+};
+
+/* Why it cannot be moved to `gpus`, or if that is 0, off the drained ones. */
+enum move_obstacle policy_move_obstacle(struct policy *policy, const struct policy_workload *workload, uint64_t gpus,
+                                        int64_t now);
+
+/* A bit for each GPU on which it has anything, or had when it was released. */
+uint64_t policy_present(const struct policy *policy, const struct policy_workload *workload);
+
+/* Whether it works, wants to, or has paused too briefly for lower ranks to have its memory. */
+bool policy_at_work(struct policy *policy, const struct policy_workload *workload, int64_t now);
+
+/* What it counts against its team's guarantee while it is at work. */
+unsigned policy_weight(const struct policy *policy, const struct policy_workload *workload);
+
+/* Whether `one` takes memory from `other` at once, and `other` waits for as long as `one` is at work. */
+bool policy_outranks(const struct policy_workload *one, const struct policy_workload *other);
+
+/* How long it keeps memory that its equals wait for. */
+int64_t policy_turn(const struct policy *policy, const struct policy_workload *workload);
 
 /* How long it may be kept waiting for one that has work. */
 int64_t policy_patience(const struct policy *policy, const struct policy_workload *waiter);

@@ -1,4 +1,4 @@
-/* Serves the workloads that wait for memory, in the order of their tickets. */
+/* Serves the workloads that wait for memory, in the order of their ranks and tickets. */
 #include "policy/round.h"
 
 /* Outside programs send no events, so a card is read this often while anyone waits for it. */
@@ -39,12 +39,8 @@ static bool wants_to_run(const struct policy_workload *workload)
 
 static bool is_waiter(const struct policy *policy, const struct policy_workload *workload)
 {
-    if (workload->held)
-        return false;
-    for (size_t gpu = 0; gpu < policy->gpu_count; gpu++)
-        if (workload->report.use[gpu].asked)
-            return true;
-    return needs_resume(workload) && wants_to_run(workload);
+    return !workload->held && (workload_has_asked(policy, workload) ||
+                               (needs_resume(workload) && (wants_to_run(workload) || workload->settling)));
 }
 
 uint64_t policy_demand(const struct policy *policy, size_t gpu)
@@ -57,20 +53,13 @@ uint64_t policy_demand(const struct policy *policy, size_t gpu)
     return bytes;
 }
 
-static int by_ticket(const void *a, const void *b)
-{
-    uint64_t first = (*(struct policy_workload *const *)a)->ticket;
-    uint64_t second = (*(struct policy_workload *const *)b)->ticket;
-    return (first > second) - (first < second);
-}
-
 static size_t line_up(struct round *round, struct policy_workload **queue)
 {
     size_t count = 0;
     struct policy_workload *workload;
     TAILQ_FOREACH (workload, &round->policy->workloads, link) {
-        if (workload->doing == ACTION_NONE && !needs_resume(workload))
-            workload->resume_asked = false;
+        if (workload->doing == ACTION_NONE && !needs_resume(workload) && !workload->moving)
+            workload->resume_asked = workload->settling = false;
         /* Between its attempts it leaves the queue, so that nobody is kept off the card for it. */
         bool waits =
             is_waiter(round->policy, workload) && (!workload->broken || round_due(round, workload->resumes.retry_at));
@@ -79,6 +68,7 @@ static size_t line_up(struct round *round, struct policy_workload **queue)
                 workload->ticket = ++round->policy->tickets;
             workload->waiting_since = round->now;
             workload->hopeless_since = NEVER;
+            rank_note_wait(round, workload);
         }
         workload->waiting = waits;
         workload->wait = (struct policy_wait){0};
@@ -86,7 +76,7 @@ static size_t line_up(struct round *round, struct policy_workload **queue)
         if (workload_queued(workload))
             queue[count++] = workload;
     }
-    qsort((void *)queue, count, sizeof(struct policy_workload *), by_ticket);
+    rank_order(queue, count);
     return count;
 }
 
@@ -143,6 +133,10 @@ static struct claim claim_make(struct round *round, const struct policy_workload
     uint64_t ceiling = claim.need <= claim.reach.parking ? claim.reach.parking : claim.reach.most;
     if (claim.need)
         claim.want = greater(claim.need, lesser(claim.need + margin(round, waiter, gpu), ceiling));
+    if (claim.need && workload_opens(waiter, gpu)) {
+        claim.want = greater(claim.want, lesser(waiter->expected, claim.reach.parking));
+        claim.keep += claim.want - claim.need;
+    }
     return claim;
 }
 
@@ -155,7 +149,9 @@ static void grant(struct round *round, struct policy_workload *waiter, bool last
         waiter->turn_start = round->now;
     waiter->had_turn = true;
     waiter->waiting = false;
-    waiter->busy_at = round->now;
+    waiter->busy_at = waiter->served_at = round->now;
+    if (!waiter->first_grant)
+        waiter->first_grant = later(round->now, 1);
     round_act(round, (struct action){.kind = ACTION_GRANT, .workload = waiter, .last = last});
 }
 
@@ -175,6 +171,8 @@ static void admit(struct round *round, struct policy_workload *waiter, struct ca
         last |= waiter->report.failures >= FINAL_FAILURES && claim->reach.most <= round->readings[gpu].free &&
                 alone(round, waiter, gpu);
     }
+    if (waiter->terms.exclusive)
+        waiter->owns = policy_present(round->policy, waiter) | waiter->placed;
     /* It never stops waiting, and with its old ticket would come back first after every eviction. */
     if (in_part)
         waiter->ticket = ++round->policy->tickets;
@@ -205,7 +203,7 @@ static void step_aside(struct round *round, struct policy_workload *waiter, size
         card_promise(card, claim->need);
         grant(round, waiter, true, true);
     } else {
-        waiter->wait = (struct policy_wait){outsiders ? WAIT_OUTSIDE : WAIT_IMMOVABLE, gpu, claim->need};
+        waiter->wait = (struct policy_wait){outsiders ? WAIT_OUTSIDE : WAIT_IMMOVABLE, gpu, claim->need, NULL};
     }
 }
 
@@ -219,16 +217,35 @@ static enum wait_cause obstacle(const struct policy_use *use, const struct card 
     return claim->want > card->room || claim->need + claim->keep > card->spare ? WAIT_TURN : WAIT_NONE;
 }
 
+/* Emptying one of its GPUs while it waits for another would only leave that one unused. */
+static bool all_at_hand(struct round *round, const struct policy_workload *waiter, const struct card *cards,
+                        const struct claim *claims)
+{
+    uint64_t lacking = 0;
+    for (size_t gpu = 0; gpu < round->policy->gpu_count; gpu++)
+        lacking |= claims[gpu].want > cards[gpu].room ? gpu_bit(gpu) : 0;
+    /* Victims that are never all to be had at one instant must not keep it out for good. */
+    if (!(lacking & (lacking - 1)) ||
+        round_due(round, waiter->waiting_since + 3 * policy_patience(round->policy, waiter)))
+        return true;
+    GPUS_EACH (gpu, lacking)
+        if (cards[gpu].blocked || !evict_possible(round, waiter, gpu, claims[gpu].want, claims[gpu].reach))
+            return false;
+    return true;
+}
+
 /* Returns whether the waiter can start to come in while its victims go out. */
 static bool make_room(struct round *round, struct policy_workload *waiter, struct card *cards,
                       const struct claim *claims)
 {
     bool overlap = needs_resume(waiter) && waiter->resumes.retry_at <= round->now;
+    bool at_hand = all_at_hand(round, waiter, cards, claims);
     for (size_t gpu = 0; gpu < round->policy->gpu_count; gpu++) {
         const struct claim *claim = &claims[gpu];
         struct card *card = &cards[gpu];
         const struct policy_use *use = &waiter->report.use[gpu];
-        bool coming = claim->need && !card->blocked && evict_for(round, waiter, gpu, claim->want, claim->reach);
+        bool coming =
+            at_hand && claim->need && !card->blocked && evict_for(round, waiter, gpu, claim->want, claim->reach);
         overlap &= !use->restore && (coming ? !card->promised && !card->restoring : !obstacle(use, card, claim));
         if (claim->need == 0)
             continue;
@@ -240,23 +257,83 @@ static bool make_room(struct round *round, struct policy_workload *waiter, struc
     return overlap && waiter->doing == ACTION_NONE;
 }
 
+/* Whether a gang that has only just started has yet to take so much of this GPU that the claim must wait for it. */
+static bool kept_for_gang(struct round *round, const struct policy_workload *waiter, size_t gpu, uint64_t spare)
+{
+    const struct policy_workload *gang;
+    TAILQ_FOREACH (gang, &round->policy->workloads, link) {
+        if (gang == waiter || !workload_is_gang(gang) || !(gang->placed & gpu_bit(gpu)) || !gang->first_grant ||
+            round->now >= gang->first_grant + round->policy->settings.turn || gang->report.closed ||
+            policy_outranks(waiter, gang) || (gang->waiting && !wait_will_end(&gang->wait)) ||
+            !turn_at_work(round, gang, NULL))
+            continue;
+        const struct policy_use *use = &gang->report.use[gpu];
+        if (excess(gang->expected, use->resident + use->fixed + use->granted) > spare && gang->ticket < waiter->ticket)
+            return true;
+    }
+    return false;
+}
+
+/* Makes its claims. Returns false, with its wait set, if it must leave the way to later waiters. */
+static bool stake(struct round *round, struct policy_workload *waiter, struct card *cards, struct claim *claims)
+{
+    for (size_t gpu = 0; gpu < round->policy->gpu_count; gpu++) {
+        const struct claim *claim = &claims[gpu];
+        claims[gpu] = claim_make(round, waiter, gpu);
+        if (!claim->need)
+            continue;
+        uint64_t whole = workload_opens(waiter, gpu) ? waiter->expected : 0;
+        if (!round->readings[gpu].known)
+            waiter->wait = (struct policy_wait){WAIT_NO_READING, gpu, claim->need, NULL};
+        else if (claim->reach.shielded && greater(claim->need, whole) > claim->reach.most &&
+                 claim->need <= claim->reach.most + claim->reach.shielded)
+            waiter->wait = (struct policy_wait){WAIT_RANK, gpu, claim->need, claim->reach.shield};
+        else if (claim->need > claim->reach.most)
+            step_aside(round, waiter, gpu, &cards[gpu], claim);
+        else if (kept_for_gang(round, waiter, gpu, excess(cards[gpu].room, claim->want)))
+            waiter->wait = (struct policy_wait){WAIT_TURN, gpu, claim->need, NULL};
+        else
+            continue;
+        return false;
+    }
+    return true;
+}
+
+/* Returns whether an exclusive waiter has its GPUs to itself. Those before it in line have their turns first. */
+static bool is_alone(struct round *round, struct policy_workload *waiter, struct card *cards)
+{
+    uint64_t gpus = (policy_present(round->policy, waiter) | waiter->placed) & ~waiter->owns;
+    GPUS_EACH (gpu, gpus)
+        if (cards[gpu].blocked)
+            waiter->wait = (struct policy_wait){.cause = WAIT_TURN, .gpu = gpu};
+    if (!waiter->wait.cause)
+        waiter->wait = solitude_clear(round, waiter, gpus);
+    if (wait_will_end(&waiter->wait))
+        GPUS_EACH (gpu, gpus)
+            round->owners[gpu] = waiter;
+    return !waiter->wait.cause;
+}
+
 static void serve(struct round *round, struct policy_workload *waiter, struct card *cards)
 {
     struct claim claims[POLICY_MAX_GPUS];
-    struct policy_wait wait = {0};
-    for (size_t gpu = 0; gpu < round->policy->gpu_count; gpu++) {
-        claims[gpu] = claim_make(round, waiter, gpu);
-        if (claims[gpu].need && !round->readings[gpu].known) {
-            waiter->wait = (struct policy_wait){WAIT_NO_READING, gpu, claims[gpu].need};
-            return;
-        }
-        if (claims[gpu].need > claims[gpu].reach.most) {
-            step_aside(round, waiter, gpu, &cards[gpu], &claims[gpu]);
-            return;
-        }
+    struct policy_wait wait = waiter->wait = solitude_bar(round, waiter);
+    /* Two that each wait for the other's GPU would wait for ever. */
+    if (wait.cause)
+        waiter->owns = 0;
+    if (wait.cause || !stake(round, waiter, cards, claims) ||
+        (waiter->terms.exclusive && !is_alone(round, waiter, cards)))
+        return;
+    for (size_t gpu = 0; gpu < round->policy->gpu_count && !wait.cause; gpu++) {
         enum wait_cause cause = obstacle(&waiter->report.use[gpu], &cards[gpu], &claims[gpu]);
-        if (cause && !wait.cause)
-            wait = (struct policy_wait){cause, gpu, claims[gpu].need};
+        if (cause)
+            wait = (struct policy_wait){cause, gpu, claims[gpu].need, NULL};
+        /* Nobody is evicted for one that has no work. */
+        if (waiter->settling && !wants_to_run(waiter) && claims[gpu].want > round->readings[gpu].free) {
+            waiter->settling = false;
+            round->next = round->now;
+            return;
+        }
     }
     take_hope(waiter, &cards[wait.gpu]);
     waiter->wait = wait;
@@ -296,6 +373,8 @@ void queue_serve(struct round *round)
             serve(round, queue[i], cards);
         if (queue[i]->wait.cause)
             round_due(round, round->now + READING_INTERVAL);
+        queue[i]->settling &= wait_will_end(&queue[i]->wait);
     }
     round->queue = NULL;
+    round->queue_length = 0;
 }

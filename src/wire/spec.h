@@ -11,6 +11,7 @@
 #include <sys/random.h>
 
 #define SPEC_VARIABLE "GPUDOZE_WORKLOAD"
+#define PLACED_VARIABLE "GPUDOZE_PLACED" /* the CUDA_VISIBLE_DEVICES that it was started with, if that is ours */
 #define SPEC_NAME_SIZE 64
 #define SPEC_TEXT_SIZE 128
 

@@ -128,9 +128,12 @@ static int plan_process(struct launch *launch, const struct service *service, st
     spec_format(&launch->workload->spec, spec);
     plan_add(launch, PLAN_ENVIRONMENT, SPEC_VARIABLE "=%s", spec);
     AUTO(buffer_free) struct buffer visible = {0};
-    if ((launch->placed = placement_choose(service, &visible))) {
+    if (placement_choose(service, launch->workload, &visible, err) < 0)
+        return -1;
+    if (visible.size) {
         plan_add(launch, PLAN_ENVIRONMENT, "CUDA_DEVICE_ORDER=PCI_BUS_ID");
         plan_add(launch, PLAN_ENVIRONMENT, "CUDA_VISIBLE_DEVICES=%s", buffer_string(&visible));
+        plan_add(launch, PLAN_ENVIRONMENT, PLACED_VARIABLE "=%s", buffer_string(&visible));
     }
     plan_add_words(launch, PLAN_COMMAND, service->settings->cmd, service->settings->route.name);
     return 0;
@@ -176,6 +179,7 @@ int launch_prepare(const struct service *service, struct launch *launch, struct 
     if (choose_address(settings, launch, err) < 0 ||
         !(launch->workload = workload_create(&spec, geteuid(), (struct process){0}, err)))
         return -1;
+    service_set_terms(service, launch->workload);
     return write_plan(launch, service, err) < 0 ? -1 : start_keeper(launch, err);
 }
 

@@ -6,7 +6,6 @@
 struct launch {
     struct workload *workload;
     struct address address;
-    uint64_t placed;
     int channel, claim;
     struct buffer plan;
 };

@@ -38,23 +38,6 @@ static uint64_t margin(size_t gpu)
     return node.cards.items[gpu].total / 64;
 }
 
-/* What workloads can have of a GPU: not the mover's part, nor what programs outside gpudoze hold. */
-static uint64_t capacity(size_t gpu)
-{
-    /* Reports lag behind the card while memory moves, so the last good measurement stands until they agree again. */
-    static uint64_t unavailable[MAX_CARDS];
-    uint64_t total = node.cards.items[gpu].total, held = 0, free = 0;
-    bool settled = true;
-    WORKLOADS_EACH (workload) {
-        const struct policy_use *use = &workload->policy.report.use[gpu];
-        settled &= !use->granted && !(use->present && workload->transition);
-        held += use->resident + use->fixed;
-    }
-    if (settled && card_free(&node.cards.items[gpu], &free))
-        unavailable[gpu] = excess(total + mover_reserve(gpu), free + held);
-    return excess(total, greater(unavailable[gpu], mover_estimate(total)));
-}
-
 static bool belongs_to(const struct workload *workload, const struct service *service)
 {
     return workload->replica && workload->replica->service == service;
@@ -70,101 +53,44 @@ static bool is_busy(const struct workload *workload)
 static uint64_t kept_by(const struct workload *workload, size_t gpu, bool stays)
 {
     const struct policy_report *report = &workload->policy.report;
-    return report->use[gpu].fixed + (stays || !report->can_park ? report->use[gpu].resident : 0);
+    return report->use[gpu].fixed +
+           (stays || !report->can_park || workload->policy.owns ? report->use[gpu].resident : 0);
 }
 
 /* What its replicas can have of a GPU, with all others parked. */
 static uint64_t room_for(const struct service *service, size_t gpu)
 {
-    uint64_t room = capacity(gpu);
+    uint64_t room = placing_capacity(gpu);
     WORKLOADS_EACH (workload)
         if (!belongs_to(workload, service))
             room = excess(room, kept_by(workload, gpu, false));
     return room;
 }
 
-/* A program that sees them all may count on the order of GPUs that differ. */
+/* What the service, or else the daemon's own environment, has set. */
+static const char *pinned(const struct service_settings *settings)
+{
+    const char *name = "CUDA_VISIBLE_DEVICES", *own = settings_value(&settings->cmd, name);
+    own = own ? own : settings_value(&settings->env, name);
+    return own ? own : environment_inherited(name);
+}
+
 static bool ours_to_choose(const struct service_settings *settings)
 {
-    bool alike = true;
-    for (size_t gpu = 0; gpu < node.cards.count; gpu++)
-        alike &= strcmp(node.cards.items[gpu].name, node.cards.items[0].name) == 0 &&
-                 node.cards.items[gpu].total == node.cards.items[0].total;
-    return node.cards.count > 1 && (alike || settings->gpus) && !engine_prefix(&settings->cmd) &&
-           !environment_inherited("CUDA_VISIBLE_DEVICES") && !settings_value(&settings->env, "CUDA_VISIBLE_DEVICES") &&
-           !settings_value(&settings->cmd, "CUDA_VISIBLE_DEVICES");
+    return placing_possible(settings->terms.gpus) && !engine_prefix(&settings->cmd) && !pinned(settings);
 }
 
-/* Until a replica has finished starting, `need` is only what it has loaded so far. */
-static uint64_t expected_need(const struct service *service, size_t gpu)
+int placement_choose(const struct service *service, struct workload *workload, struct buffer *visible,
+                     struct error *err)
 {
-    uint64_t guess = service->settings->memory ? service->settings->memory : node.cards.items[gpu].total / 3;
-    return service->gpus_used ? service->need : greater(service->need, guess);
-}
-
-static uint64_t expected_claim(const struct workload *workload, size_t gpu)
-{
-    const struct replica *replica = workload->replica;
-    if (replica && !replica_live(replica))
-        return 0;
-    bool loading = replica && replica->phase == REPLICA_STARTING && replica->placed >> gpu & 1;
-    return greater(claim_of(workload, gpu), loading ? expected_need(replica->service, gpu) : 0);
-}
-
-/* How good a GPU is for a new replica, with the weightiest first. */
-struct appeal {
-    bool fits;         /* without swapping with its siblings */
-    unsigned siblings; /* the fewer the better */
-    int64_t left;      /* with all its workloads on it */
-};
-
-static struct appeal appeal_of(const struct service *service, size_t gpu)
-{
-    struct appeal appeal = {.left = (int64_t)capacity(gpu)};
-    uint64_t room = room_for(service, gpu);
-    WORKLOADS_EACH (workload) {
-        uint64_t claim = expected_claim(workload, gpu);
-        appeal.left -= (int64_t)claim;
-        if (!belongs_to(workload, service) || !replica_live(workload->replica))
-            continue;
-        appeal.siblings += works_on(workload, gpu) || workload->replica->placed >> gpu & 1;
-        room = excess(room, claim);
-    }
-    appeal.fits = room >= expected_need(service, gpu);
-    return appeal;
-}
-
-static bool appeals_more(struct appeal one, struct appeal other)
-{
-    if (one.fits != other.fits)
-        return one.fits;
-    return one.siblings != other.siblings ? one.siblings < other.siblings : one.left > other.left;
-}
-
-uint64_t placement_choose(const struct service *service, struct buffer *visible)
-{
-    if (!ours_to_choose(service->settings))
-        return 0;
-    struct appeal appeals[MAX_CARDS];
-    for (size_t gpu = 0; gpu < node.cards.count; gpu++)
-        appeals[gpu] = appeal_of(service, gpu);
-    uint64_t listed = 0, meant = 0;
-    unsigned gpus = service->settings->gpus;
-    for (size_t i = 0; i < (gpus ? lesser(gpus, node.cards.count) : node.cards.count); i++) {
-        size_t best = MAX_CARDS;
-        for (size_t gpu = 0; gpu < node.cards.count; gpu++)
-            if (!(listed >> gpu & 1) && (best == MAX_CARDS || appeals_more(appeals[gpu], appeals[best])))
-                best = gpu;
-        listed |= UINT64_C(1) << best % MAX_CARDS;
-        meant = i < greater(greater(gpus, service->gpus_used), 1) ? listed : meant;
-        buffer_text(visible, i ? "," : "");
-        /* Some servers take only numbers here, but a MIG instance has none. */
-        if (node.cards.items[0].mig || node.cards.items[best % MAX_CARDS].mig)
-            buffer_text(visible, node.cards.items[best % MAX_CARDS].uuid);
-        else
-            buffer_number(visible, best, 10);
-    }
-    return meant;
+    /* Until a replica has finished starting, `need` is only what it has loaded so far. */
+    uint64_t guess = service->gpus_used ? 0 : node.cards.items[0].total / 3;
+    struct placing_request request = {pinned(service->settings), true, service->gpus_used,
+                                      greater(service->need, guess)};
+    /* A setting in the command would override ours, or be overridden by it. */
+    return settings_value(&service->settings->cmd, "CUDA_VISIBLE_DEVICES")
+               ? 0
+               : placing_begin(workload, &request, visible, err);
 }
 
 unsigned placement_most_replicas(const struct service *service)
@@ -178,7 +104,8 @@ unsigned placement_most_replicas(const struct service *service)
         REPLICAS_EACH (replica, service)
             used |= works_on(replica->workload, gpu);
         uint64_t room = anywhere || used ? room_for(service, gpu) : 0;
-        places += greater(excess(room, margin(gpu)) / service->need, used || room >= service->need);
+        uint64_t fitting = greater(excess(room, margin(gpu)) / service->need, used || room >= service->need);
+        places += service->settings->terms.exclusive ? lesser(fitting, 1) : fitting;
     }
     return (unsigned)lesser(places / service->gpus_used, MOST_REPLICAS);
 }
@@ -188,7 +115,7 @@ bool placement_obstructed(const struct replica *replica)
     for (size_t gpu = 0; gpu < node.cards.count; gpu++) {
         if (!works_on(replica->workload, gpu))
             continue;
-        uint64_t room = capacity(gpu);
+        uint64_t room = placing_capacity(gpu);
         WORKLOADS_EACH (other)
             if (other != replica->workload)
                 room = excess(room, kept_by(other, gpu, is_busy(other)));
@@ -207,7 +134,7 @@ static bool is_greedy(const struct workload *workload, size_t gpu)
 /* What each greedy replica could have if all on the GPU were to stay there, in a figure that is easy to type. */
 static uint64_t fair_share(size_t gpu, unsigned *greedy)
 {
-    uint64_t left = excess(capacity(gpu), margin(gpu));
+    uint64_t left = excess(placing_capacity(gpu), margin(gpu));
     WORKLOADS_EACH (workload) {
         *greedy += is_greedy(workload, gpu);
         left = excess(left, claim_of(workload, gpu) -

@@ -5,8 +5,9 @@
 
 void placement_learn(struct service *service);
 
-/* Appends a value for CUDA_VISIBLE_DEVICES, and returns the GPUs meant; or 0 if the choice is not ours. */
-uint64_t placement_choose(const struct service *service, struct buffer *visible);
+/* Appends a new replica's value for CUDA_VISIBLE_DEVICES, or nothing if the choice is not ours. */
+int placement_choose(const struct service *service, struct workload *workload, struct buffer *visible,
+                     struct error *err);
 
 /* How many of its replicas can be on the GPUs at once. */
 unsigned placement_most_replicas(const struct service *service);

@@ -56,7 +56,6 @@ int replica_start(struct service *service, struct error *err)
     if (launch_prepare(service, &launch, err) < 0)
         return -1;
     struct replica *replica = replica_create(service, launch.workload, launch.address, service->settings->fingerprint);
-    replica->placed = launch.placed;
     replica->claim = fd_steal(&launch.claim);
     enter(replica, REPLICA_STARTING);
     if (record_write(launch.workload, err) < 0 || launch_go(&launch, err) < 0) {
@@ -186,6 +185,7 @@ void replica_destroy(struct replica *replica)
     backend_remove(&replica->backend);
     TAILQ_REMOVE(&replica->service->replicas, replica, link);
     replica->workload->replica = NULL;
+    replica->workload->policy.kin = NULL;
     buffer_free(&replica->frozen);
     fd_close(&replica->claim);
     free(replica);

@@ -24,10 +24,9 @@ struct replica {
     struct workload *workload;
     struct backend backend;
     uint64_t fingerprint;
-    uint64_t placed; /* a bit for each GPU that it was meant to use */
-    pid_t group;     /* its keeper's process group */
-    int claim;       /* on its port, or -1 */
-    pid_t server;    /* 0 until it has been looked up */
+    pid_t group;  /* its keeper's process group */
+    int claim;    /* on its port, or -1 */
+    pid_t server; /* 0 until it has been looked up */
 
     enum replica_phase phase;
     bool killed;        /* its keeper has been told not to wait */
@@ -89,6 +88,9 @@ static inline bool replica_live(const struct replica *replica)
 struct service *service_by_name(const char *name);
 
 unsigned service_count_live(const struct service *service);
+
+/* Gives a replica's workload what the policy needs of the service's settings. */
+void service_set_terms(const struct service *service, struct workload *workload);
 
 /* Notes a failed start or a crash, answers those who need wait no longer, and sets when to try again. */
 void service_note_failure(struct replica *replica, struct service *service, const char *cause);

@@ -8,6 +8,7 @@
 #include "daemon/service/services.h"
 #include "daemon/status.h"
 #include "daemon/summary.h"
+#include "daemon/terms.h"
 
 /* While a service is in use, so that no request has to cost a decision. */
 #define LOOK_INTERVAL (100 * MILLISECOND)
@@ -188,7 +189,8 @@ static int64_t stop_if_idle(struct replica *replica, int64_t now)
 {
     const struct service *service = replica->service;
     int64_t after = service->settings->stop_after, since = replica_idle_since(replica);
-    if (services_may_stop(replica) && !replica->workload->policy.report.can_park)
+    if (services_may_stop(replica) && !replica->workload->policy.report.can_park &&
+        !replica->workload->policy.terms.exclusive)
         after = earlier(after, later(node.config.policy.park_after, service->settings->route.idle));
     /* A save that is under way may yet find a kernel running. */
     if (after == NEVER || since == NEVER || replica->workload->policy.held || replica->workload->transition ||
@@ -200,15 +202,24 @@ static int64_t stop_if_idle(struct replica *replica, int64_t now)
     return now;
 }
 
+void service_set_terms(const struct service *service, struct workload *workload)
+{
+    struct policy_workload *policy = &workload->policy;
+    policy->idle = service->settings->route.idle;
+    policy->max_wait = service->settings->max_wait;
+    policy->min_stay = service->settings->min_stay;
+    policy->kin = !workload->replica || replica_live(workload->replica) ? service : NULL;
+    terms_apply(workload, &service->settings->terms);
+}
+
 static void tell_policy(struct replica *replica)
 {
     const struct service *service = replica->service;
     struct policy_workload *policy = &replica->workload->policy;
-    policy->idle = service->settings->route.idle;
-    policy->max_wait = service->settings->max_wait;
-    policy->min_stay = service->settings->min_stay;
+    service_set_terms(service, replica->workload);
     struct policy_traffic traffic = {.in_flight = replica->backend.in_flight || replica->phase == REPLICA_STARTING,
                                      .queued = replica->called,
+                                     .missing = service->scaler.missing,
                                      .idle_since = replica->backend.active_at,
                                      .typical = service->route.typical,
                                      .ready_at = replica->ready_at,

@@ -48,7 +48,7 @@ TEST(a_service_has_the_documented_defaults)
     assert_true(route->concurrency == 256 && route->queue == 1024 && route->queue_timeout == 10 * MINUTE);
     assert_true(route->listed && !route->ready && !route->slo && !route->batch.max_size &&
                 route->response_timeout == NEVER);
-    assert_true(!service->memory && !service->gpus && !service->address.size && !service->port.address.size);
+    assert_true(!service->memory && !service->terms.gpus && !service->address.size && !service->port.address.size);
 }
 
 TEST(each_key_of_a_process_sets_its_own_field)
@@ -62,7 +62,7 @@ TEST(each_key_of_a_process_sets_its_own_field)
     assert_words(service->stop_cmd, "kill|${PID}");
     assert_string_equal(service->dir, "/");
     assert_string_equal(address_text(&service->address), "127.0.0.1:9000");
-    assert_true(service->at_boot && service->may_stop && service->memory == 7 * GIB && service->gpus == 2);
+    assert_true(service->at_boot && service->may_stop && service->memory == 7 * GIB && service->terms.gpus == 2);
     assert_true(service->start_timeout == SECOND && service->grace == 2 * SECOND &&
                 service->stop_timeout == 3 * SECOND);
     assert_true(service->route.idle == 4 * SECOND && service->freeze_after == 5 * SECOND &&
@@ -132,9 +132,9 @@ TEST(defaults_apply_wherever_they_stand_and_can_be_undone)
     assert_words(a->env, "A=1|B=2");
     assert_words(b->env, "A=1");
     assert_true(a->route.idle == 2 * SECOND && !a->route.batch.max_size && !a->route.slo && a->stop_after == NEVER &&
-                !a->gpus);
+                !a->terms.gpus);
     assert_true(b->route.idle == SECOND && b->route.batch.max_size && b->route.slo && b->stop_after == 60 * MINUTE &&
-                b->gpus);
+                b->terms.gpus);
 }
 
 TEST(a_merge_gives_way_to_the_maps_own_keys_and_to_earlier_merges)

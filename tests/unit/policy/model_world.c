@@ -201,11 +201,13 @@ static void world_invent(struct world *world)
 {
     uint64_t *random = &world->random;
     policy_init(&world->policy);
-    world->policy.settings = (struct policy_settings){world_span(world, 300, 4000), world_span(world, 3000, 30000)};
+    world->policy.settings = (struct policy_settings){.turn = world_span(world, 300, 4000),
+                                                      .park_after = world_span(world, 3000, 30000),
+                                                      .starve_after = 10 * MINUTE};
     world->policy.gpu_count = random_chance(random, 50) ? 1 : random_in(random, 2, MODEL_GPUS);
     for (size_t gpu = 0; gpu < world->policy.gpu_count; gpu++) {
         bool dedicated = random_chance(random, 40);
-        world->policy.gpus[gpu] = (struct policy_gpu){random_in(random, 1, 80) * GIB, dedicated};
+        world->policy.gpus[gpu] = (struct policy_gpu){.total = random_in(random, 1, 80) * GIB, .dedicated = dedicated};
         world->gpus[gpu].outsider_due = !dedicated && random_chance(random, 30) ? 0 : NEVER;
         world->gpus[gpu].reading_due = random_chance(random, 10) ? 0 : NEVER;
     }

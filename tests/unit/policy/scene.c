@@ -7,7 +7,8 @@ int scene_start(void **state)
     (void)state;
     scene = (struct scene){.now = 60 * MINUTE};
     policy_init(&scene.policy);
-    scene.policy.settings = (struct policy_settings){.turn = TURN, .park_after = PARK_AFTER};
+    scene.policy.settings =
+        (struct policy_settings){.turn = TURN, .park_after = PARK_AFTER, .starve_after = 10 * MINUTE};
     scene.policy.gpu_count = SCENE_GPUS;
     for (size_t gpu = 0; gpu < SCENE_GPUS; gpu++)
         scene.policy.gpus[gpu].total = 128 * UNIT;

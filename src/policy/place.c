@@ -1,0 +1,180 @@
+/*
+ * Which GPU is best for a workload. Unlike the queue, this goes by the books: it matters who belongs on a card and who
+ * is about to fill it, which no reading shows. A wrong guess costs only time, since the queue decides who gets memory.
+ */
+#include "policy/round.h"
+
+/* Whether it has yet to show what it needs. A slice may grow to its size at any time. */
+static bool is_growing(const struct round *round, const struct policy_workload *workload)
+{
+    if (workload->slice || workload->terms.exclusive)
+        return true;
+    if (workload_is_service(workload))
+        return !workload->traffic.ready_at;
+    return !workload->first_grant || round->now < workload->first_grant + round->policy->settings.turn;
+}
+
+static uint64_t shown_need(const struct policy_workload *workload, size_t gpu)
+{
+    const struct policy_use *use = &workload->report.use[gpu];
+    return use->movable + use->fixed + use->restore + use->asked + use->granted;
+}
+
+static uint64_t expected_need(const struct round *round, const struct policy_workload *workload, size_t gpu)
+{
+    bool guess = workload->placed & gpu_bit(gpu) && is_growing(round, workload);
+    return greater(shown_need(workload, gpu), guess ? workload->expected : 0);
+}
+
+/* What the others claim of a GPU, each sum a part of the one before. */
+struct tenancy {
+    uint64_t all;
+    uint64_t present;
+    uint64_t working;
+    uint64_t firm;  /* of those that the workload does not outrank */
+    uint64_t above; /* of those that outrank it */
+    uint64_t stuck; /* that cannot leave */
+    bool owned;
+};
+
+static uint64_t stuck_part(const struct policy *policy, const struct policy_workload *other, size_t gpu)
+{
+    const struct policy_use *use = &other->report.use[gpu];
+    return excess(use->resident + use->fixed, evict_parkable(other, gpu) + evict_releasable(policy, other, gpu));
+}
+
+static void count_tenant(struct round *round, const struct policy_workload *workload,
+                         const struct policy_workload *other, bool home, struct tenancy *sum, struct prospect *prospect)
+{
+    size_t gpu = prospect->gpu, source = other->moving ? other->destination[gpu] : gpu;
+    uint64_t claim = other->stopping ? 0 : lesser(expected_need(round, other, source), round->policy->gpus[gpu].total);
+    if (!claim)
+        return;
+    const struct policy_use *use = &other->report.use[gpu];
+    /* At home it keeps its place in line. Elsewhere it would be in the way of all that wait. */
+    bool behind = home && workload_queued(other) && other->report.closed && other->line > workload->line;
+    bool working = !behind && (!policy_leaving(other) || other->moving) && turn_at_work(round, other, workload);
+    uint64_t stuck = lesser(claim, other->moving ? 0 : stuck_part(round->policy, other, gpu));
+    sum->all += claim;
+    sum->present += working ? claim : use->resident + use->fixed;
+    sum->working += working ? claim : stuck;
+    sum->firm += working && !policy_outranks(workload, other) ? claim : stuck;
+    sum->above += working && policy_outranks(other, workload) ? claim : stuck;
+    sum->stuck += stuck;
+    sum->owned |= other->owns & gpu_bit(gpu) || (working && other->terms.exclusive && !other->waiting);
+    prospect->kin += workload->kin && other->kin == workload->kin;
+    if (!working && use->resident)
+        prospect->last_used = later(
+            prospect->last_used,
+            later(other->served_at, later(other->traffic.idle_since, earlier(other->report.quiet_since, round->now))));
+}
+
+struct prospect place_prospect(struct round *round, const struct policy_workload *workload, size_t from, size_t gpu)
+{
+    const struct policy_gpu *card = &round->policy->gpus[gpu];
+    struct prospect prospect = {.gpu = gpu};
+    struct tenancy sum = {0};
+    const struct policy_workload *other;
+    TAILQ_FOREACH (other, &round->policy->workloads, link)
+        if (other != workload)
+            count_tenant(round, workload, other, from == gpu && workload_queued(workload), &sum, &prospect);
+
+    /* One whose size is only a guess makes do with what there is. */
+    bool is_new = from == POLICY_MAX_GPUS;
+    uint64_t least = greater(workload->slice, is_new ? 1 : shown_need(workload, from));
+    uint64_t usable = excess(card->total, card->unavailable), most = excess(usable, sum.stuck);
+    prospect.size = greater(least, lesser(is_new ? workload->expected : expected_need(round, workload, from), most));
+    prospect.left = (int64_t)usable - (int64_t)sum.all;
+    prospect.load = sum.working;
+    const uint64_t beside[] = {sum.all, sum.present, sum.working, sum.firm, sum.above, sum.stuck};
+    while (prospect.tier < COUNT(beside) && prospect.size + beside[prospect.tier] > usable)
+        prospect.tier++;
+
+    if (card->drained || workload->slice > card->total)
+        prospect.tier = TIER_CLOSED;
+    else if (least > most)
+        prospect.tier = TIER_CRAMPED;
+    else if (sum.owned)
+        prospect.tier = TIER_OWNED;
+    else if (solitude_guard(round, workload, gpu))
+        prospect.tier = TIER_GUARDED;
+    return prospect;
+}
+
+/* Below 0 if `one` is the better. */
+static int64_t compare(const struct policy_workload *workload, const struct prospect *one, const struct prospect *other)
+{
+    if (one->tier != other->tier && (one->kin == other->kin || greater(one->tier, other->tier) > TIER_TURNS))
+        return (int64_t)one->tier - other->tier;
+    if (one->kin != other->kin)
+        return (int64_t)one->kin - other->kin;
+    if (one->tier == TIER_IDLE && one->last_used != other->last_used)
+        return one->last_used - other->last_used;
+    if (one->tier > TIER_IDLE && one->load != other->load)
+        return (int64_t)one->load - (int64_t)other->load;
+    /* Slices fill one card after another, which leaves whole cards for those that need them. */
+    if (workload->slice && one->tier == TIER_FREE)
+        return one->left - other->left;
+    return other->left - one->left;
+}
+
+/* On a tie it stays where it was placed. */
+static bool is_better(const struct policy_workload *workload, const struct prospect *one, const struct prospect *other)
+{
+    int64_t order = compare(workload, one, other);
+    return order ? order < 0 : workload->placed & gpu_bit(one->gpu) && !(workload->placed & gpu_bit(other->gpu));
+}
+
+struct prospect place_best(struct round *round, const struct policy_workload *workload, size_t from, uint64_t gpus)
+{
+    struct prospect best = {.gpu = POLICY_MAX_GPUS, .tier = TIER_CLOSED};
+    GPUS_EACH (gpu, gpus) {
+        struct prospect prospect = place_prospect(round, workload, from, gpu);
+        if (best.gpu == POLICY_MAX_GPUS || is_better(workload, &prospect, &best))
+            best = prospect;
+    }
+    return best;
+}
+
+static uint64_t of_kind(const struct policy *policy, uint64_t gpus, unsigned kind)
+{
+    uint64_t alike = 0;
+    GPUS_EACH (gpu, gpus)
+        alike |= policy->gpus[gpu].kind == kind && !policy->gpus[gpu].drained ? gpu_bit(gpu) : 0;
+    return alike;
+}
+
+/* Those of which there are `count` of one model, or all if there are none. */
+static uint64_t in_sets_of(const struct policy *policy, uint64_t gpus, size_t count)
+{
+    uint64_t enough = 0;
+    GPUS_EACH (gpu, gpus)
+        if (gpus_count(of_kind(policy, gpus, policy->gpus[gpu].kind)) >= count)
+            enough |= gpu_bit(gpu);
+    return enough ? enough : gpus;
+}
+
+size_t policy_place(struct policy *policy, struct policy_workload *workload, uint64_t allowed, size_t count,
+                    int64_t now, uint8_t order[static POLICY_MAX_GPUS])
+{
+    struct round round = {.policy = policy, .now = now, .next = NEVER};
+    solitude_survey(&round);
+    uint64_t share = workload->slice ? workload->slice * WHOLE_GPU / policy->gpus[0].total : WHOLE_GPU;
+    workload->guaranteed =
+        rank_within_guarantee(policy, workload, (unsigned)(count * greater(lesser(share, WHOLE_GPU), 1)));
+    workload->waiting_since = now;
+
+    size_t listed = 0;
+    uint64_t placed = 0;
+    for (uint64_t left = allowed; left; listed++) {
+        uint64_t preferred =
+            listed ? of_kind(policy, left, policy->gpus[order[0]].kind) : in_sets_of(policy, left, count);
+        order[listed] =
+            (uint8_t)place_best(&round, workload, POLICY_MAX_GPUS, preferred && listed < count ? preferred : left).gpu;
+        left &= ~gpu_bit(order[listed]);
+        placed |= listed < count ? gpu_bit(order[listed]) : 0;
+    }
+    workload->placed = placed;
+    workload->placed_at = now;
+    return listed;
+}
