@@ -42,7 +42,7 @@ TEST(a_key_from_another_tool_or_another_level_is_pointed_to_ours)
         {"port: 5", "'address'"},
         {"idle_timeout: 5s", "'idle'"},
         {"mem: 5G", "'memory'"},
-        {"priority: 1", "unknown key 'priority': docs/configuration.md"},
+        {"colour: 1", "unknown key 'colour': docs/configuration.md"},
         {"startTimeout: 5s", "'start_timeout'"},
         {"batch:\n      maxsize: 1", "line 5: services: a: batch: unknown key 'maxsize': did you mean 'max_size'?"},
         {"park_after: 5s", "line 4: park_after is for all services at once"},

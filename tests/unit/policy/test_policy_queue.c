@@ -56,14 +56,17 @@ TEST(a_later_waiter_passes_only_with_what_the_earlier_will_not_need)
     assert_action(small, ACTION_GRANT);
 }
 
-TEST(a_victim_does_not_slip_back_before_the_waiter_has_its_other_gpu)
+TEST(a_parked_one_does_not_slip_back_before_the_waiter_has_its_other_gpu)
 {
     struct actor *trainer = in_turn(100), *chat = saved(0), *both = parked(60);
     place(chat, 1, 70);
     place(both, 1, 0);
     both->report.use[1].movable = both->report.use[1].missing = 60 * UNIT;
+    step(0, 0);
+    tell(chat, (struct event){.kind = EVENT_HOLD, .state = STATE_PARKED});
     step(0, 1);
     complete(chat);
+    tell(chat, (struct event){.kind = EVENT_UNHOLD});
     chat->report.wants_wake = true;
     step(0, 0);
     step(TURN, 2);
@@ -350,7 +353,7 @@ int main(void)
         SCENE(the_first_to_wait_is_served_first_whoever_joined_first),
         SCENE(a_workload_keeps_its_place_for_its_turn_only),
         SCENE(a_later_waiter_passes_only_with_what_the_earlier_will_not_need),
-        SCENE(a_victim_does_not_slip_back_before_the_waiter_has_its_other_gpu),
+        SCENE(a_parked_one_does_not_slip_back_before_the_waiter_has_its_other_gpu),
         SCENE(a_waiter_needs_a_reading_of_every_gpu_that_it_is_missing_from),
         SCENE(an_unknown_reading_grants_and_evicts_nothing_and_is_taken_again),
         SCENE(an_outsider_is_waited_out_and_keeps_nobody_else_waiting),
