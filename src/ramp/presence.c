@@ -31,7 +31,7 @@ bool presence_displaced(const struct presence *now, const struct presence *befor
     size_t size = how->size;
     if (now->waiting)
         buffer_printf(how, "was kept waiting: %s", now->waiting);
-    else if (now->off_gpu || now->suspends != before->suspends)
+    else if (now->off_gpu || (now->gpus && now->suspends != before->suspends))
         buffer_text(how, "was suspended");
     else if (gpus & ~now->gpus)
         buffer_printf(how, "was not on GPU %d", __builtin_ctzll(gpus & ~now->gpus));
