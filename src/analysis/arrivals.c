@@ -24,16 +24,16 @@ int arrivals_draw(const struct cluster *cluster, uint64_t seed, struct arena *ar
 
     AUTO(memory_free) struct pack_pod *listed = must_calloc(cluster->pod_count, sizeof *listed);
     shuffle_into(listed, cluster->pods, cluster->pod_count, sizeof *listed, &seed);
-    for (uint64_t left = arrivals.capacity * ARRIVALS_DEMAND_PCT / 100;;) {
+    for (;;) {
         struct pack_pod pod = arrivals.pod_count < cluster->pod_count
                                   ? listed[arrivals.pod_count]
                                   : cluster->pods[random_in(&seed, 0, cluster->pod_count - 1)];
-        if (pod_demand(&pod) > left)
+        if (arrivals.demand + pack_demand(&pod) > arrivals.capacity * ARRIVALS_DEMAND_PCT / 100)
             break;
         if (arrivals.pod_count == ARRIVALS_MOST)
             return error_set(err, E2BIG, "it would take over %d of these pods to fill the nodes; list fewer nodes",
                              ARRIVALS_MOST);
-        left -= pod_demand(&pod);
+        arrivals.demand += pack_demand(&pod);
         arrivals.pods = arena_grow(arena, arrivals.pods, arrivals.pod_count, sizeof pod);
         arrivals.pods[arrivals.pod_count++] = pod;
     }

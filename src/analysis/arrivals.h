@@ -11,13 +11,9 @@ struct arrivals {
     struct pack_pod *pods;
     size_t node_count, pod_count;
     uint64_t capacity; /* of all the GPUs */
+    uint64_t demand;   /* of all the pods */
 };
 
 /* Shuffles the pods, and then adds random ones, or drops some, until they ask for 130% of the GPUs. */
 int arrivals_draw(const struct cluster *cluster, uint64_t seed, struct arena *arena, struct arrivals *out,
                   struct error *err);
-
-static inline uint64_t pod_demand(const struct pack_pod *pod)
-{
-    return (uint64_t)pod->gpus * pod->share;
-}

@@ -7,18 +7,16 @@
 #define MOST_AMOUNT UINT32_MAX
 
 /* Both files begin with the same columns. */
-enum { CPU, MEMORY, GPUS, MODEL, SHARE };
+enum { NAME, CPU, MEMORY, GPUS, MODEL, SHARE };
 
 static const struct csv_column node_columns[] = {
-    [CPU] = {"cpu_milli", false},
-    [MEMORY] = {"memory_mib", false},
-    [GPUS] = {"gpu|gpus", false},
-    [MODEL] = {"model", true},
+    [NAME] = {"sn|name", true},   [CPU] = {"cpu_milli", false}, [MEMORY] = {"memory_mib", false},
+    [GPUS] = {"gpu|gpus", false}, [MODEL] = {"model", true},
 };
 
 static const struct csv_column pod_columns[] = {
-    [CPU] = {"cpu_milli", false}, [MEMORY] = {"memory_mib", false}, [GPUS] = {"num_gpu", false},
-    [MODEL] = {"gpu_spec", true}, [SHARE] = {"gpu_milli", true},
+    [NAME] = {"name", true},     [CPU] = {"cpu_milli", false}, [MEMORY] = {"memory_mib", false},
+    [GPUS] = {"num_gpu", false}, [MODEL] = {"gpu_spec", true}, [SHARE] = {"gpu_milli", false},
 };
 
 static int read_amounts(const struct csv *csv, uint64_t *cpu, uint64_t *memory, uint32_t *gpus, struct error *err)
@@ -71,11 +69,11 @@ static uint64_t allowed_models(const struct cluster *cluster, struct span names)
 static int add_pod(const struct csv *csv, struct arena *arena, struct cluster *cluster, struct error *err)
 {
     struct pack_pod pod = {.models = allowed_models(cluster, csv_text(csv, MODEL))};
-    uint64_t share = CLUSTER_WHOLE_GPU;
+    uint64_t share;
     if (read_amounts(csv, &pod.cpu, &pod.memory, &pod.gpus, err) < 0 ||
-        (csv_text(csv, SHARE).size && csv_whole(csv, SHARE, CLUSTER_WHOLE_GPU, &share, err) < 0))
+        csv_whole(csv, SHARE, CLUSTER_WHOLE_GPU, &share, err) < 0)
         return -1;
-    if (pod.gpus ? !share : share && csv_text(csv, SHARE).size) {
+    if (!pod.gpus != !share) {
         error_set(err, EINVAL, "num_gpu and gpu_milli must both be 0, or neither; a whole GPU is 1 and 1000");
         return csv_blame(csv, err);
     }
@@ -83,7 +81,7 @@ static int add_pod(const struct csv *csv, struct arena *arena, struct cluster *c
         error_set(err, E2BIG, "the limit is %d pods", CLUSTER_MOST_PODS);
         return csv_blame(csv, err);
     }
-    pod.share = pod.gpus ? (uint32_t)share : 0;
+    pod.share = (uint32_t)share;
     cluster->pods = arena_grow(arena, cluster->pods, cluster->pod_count, sizeof pod);
     cluster->pods[cluster->pod_count++] = pod;
     return (int)pod.gpus;
@@ -98,6 +96,8 @@ static int read_rows(const char *path, const struct csv_column *columns, size_t 
         return -1;
     bool any_gpu = false;
     for (int more; (more = csv_next(csv, err)) != 0;) {
+        if (more > 0 && span_is_like(csv_text(csv, NAME), "total"))
+            continue;
         int gpus = more < 0 ? -1 : add(csv, arena, cluster, err);
         if (gpus < 0)
             return -1;

@@ -5,7 +5,7 @@
 #include "policy/pack.h"
 
 #define CLUSTER_WHOLE_GPU 1000
-#define CLUSTER_MOST_NODES 100000
+#define CLUSTER_MOST_NODES 20000
 #define CLUSTER_MOST_PODS 1000000
 
 struct cluster {
