@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Packs the 17 pod lists of the FGD paper, and prints the allocation beside the published one. Fails on a missed target."""
+"""Packs the FGD paper's 17 pod lists, and prints the results beside the published ones. Fails on a missed target."""
 
 import argparse
 import csv

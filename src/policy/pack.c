@@ -107,7 +107,7 @@ bool space_find(const struct pack_node *node, const struct space *space, const s
         uint64_t tightest = (uint64_t)__builtin_ctzll(wide & ~*gpus);
         GPUS_EACH (gpu, wide & ~*gpus)
             tightest = space->gaps[gpu] < space->gaps[tightest] ? gpu : tightest;
-        *gpus |= UINT64_C(1) << tightest;
+        *gpus |= gpu_bit(tightest);
     }
     return true;
 }
@@ -146,10 +146,10 @@ static double cheapest_gpu(const struct pack *pack, const struct bin *bin, const
         if (bin->space.gaps[gpu] < pod->share || (bin->space.gaps[gpu] == tried && least < INFINITY))
             continue;
         tried = bin->space.gaps[gpu];
-        double cost = worth_lost(pack, bin, pod, UINT64_C(1) << gpu);
+        double cost = worth_lost(pack, bin, pod, gpu_bit(gpu));
         if (cost < least) {
             least = cost;
-            *gpus = UINT64_C(1) << gpu;
+            *gpus = gpu_bit(gpu);
         }
     }
     return least;

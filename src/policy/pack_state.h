@@ -3,11 +3,9 @@
 
 #include "base/buffer.h"
 #include "policy/pack_mix.h"
+#include "policy/policy.h"
 
 #define NO_POD SIZE_MAX
-
-#define GPUS_EACH(gpu, set) \
-    for (uint64_t rest_ = (set), gpu; rest_ && (gpu = (uint64_t)__builtin_ctzll(rest_), true); rest_ &= rest_ - 1)
 
 /* What a node has free. */
 struct space {

@@ -2,6 +2,7 @@
  * Which GPU is best for a workload. Unlike the queue, this goes by the books: it matters who belongs on a card and who
  * is about to fill it, which no reading shows. A wrong guess costs only time, since the queue decides who gets memory.
  */
+#include "policy/pack.h"
 #include "policy/round.h"
 
 /* Whether it has yet to show what it needs. A slice may grow to its size at any time. */
@@ -86,6 +87,7 @@ struct prospect place_prospect(struct round *round, const struct policy_workload
     prospect.size = greater(least, lesser(is_new ? workload->expected : expected_need(round, workload, from), most));
     prospect.left = (int64_t)usable - (int64_t)sum.all;
     prospect.load = sum.working;
+    prospect.vacant = !sum.all;
     const uint64_t beside[] = {sum.all, sum.present, sum.working, sum.firm, sum.above, sum.stuck};
     while (prospect.tier < COUNT(beside) && prospect.size + beside[prospect.tier] > usable)
         prospect.tier++;
@@ -101,6 +103,11 @@ struct prospect place_prospect(struct round *round, const struct policy_workload
     return prospect;
 }
 
+static bool is_packed(const struct policy_workload *workload, const struct prospect *prospect)
+{
+    return workload->slice && prospect->tier == TIER_FREE;
+}
+
 /* Below 0 if `one` is the better. */
 static int64_t compare(const struct policy_workload *workload, const struct prospect *one, const struct prospect *other)
 {
@@ -112,9 +119,9 @@ static int64_t compare(const struct policy_workload *workload, const struct pros
         return one->last_used - other->last_used;
     if (one->tier > TIER_IDLE && one->load != other->load)
         return (int64_t)one->load - (int64_t)other->load;
-    /* Slices fill one card after another, which leaves whole cards for those that need them. */
-    if (workload->slice && one->tier == TIER_FREE)
-        return one->left - other->left;
+    /* Slices open a card only if they must, which leaves whole ones for those that need them. */
+    if (is_packed(workload, one))
+        return (int64_t)one->vacant - other->vacant;
     return other->left - one->left;
 }
 
@@ -125,15 +132,48 @@ static bool is_better(const struct policy_workload *workload, const struct prosp
     return order ? order < 0 : workload->placed & gpu_bit(one->gpu) && !(workload->placed & gpu_bit(other->gpu));
 }
 
+static struct pack_pod pod_of(uint64_t bytes)
+{
+    return (struct pack_pod){
+        .models = PACK_ANY_MODEL, .gpus = 1, .share = (uint32_t)lesser((bytes + MIB - 1) / MIB, UINT32_MAX)};
+}
+
+/* To the packer each card is a node, and what will come is like what is here, or else needs all of the widest gap. */
+static size_t pack_slice(const struct round *round, const struct policy_workload *workload,
+                         const struct prospect *equals, size_t count)
+{
+    struct pack_node nodes[POLICY_MAX_GPUS];
+    uint64_t widest = 0;
+    for (size_t i = 0; i < count; i++) {
+        nodes[i] = (struct pack_node){.gpus = 1, .size = (uint32_t)((uint64_t)equals[i].left / MIB)};
+        widest = greater(widest, nodes[i].size * MIB);
+    }
+    AUTO(pack_destroy) struct pack *pack = pack_create(nodes, count, PACK_KEEP_USABLE);
+    struct pack_pod pod = pod_of(equals[0].size), large = pod_of(widest);
+    pack_learn(pack, &pod);
+    pack_learn(pack, &large);
+    const struct policy_workload *other;
+    TAILQ_FOREACH (other, &round->policy->workloads, link)
+        GPUS_EACH (gpu, other == workload ? 0 : other->placed) {
+            struct pack_pod tenant = pod_of(expected_need(round, other, gpu));
+            pack_learn(pack, &tenant);
+        }
+    struct pack_spot spot;
+    return pack_choose(pack, &pod, &spot) ? spot.node : 0;
+}
+
 struct prospect place_best(struct round *round, const struct policy_workload *workload, size_t from, uint64_t gpus)
 {
-    struct prospect best = {.gpu = POLICY_MAX_GPUS, .tier = TIER_CLOSED};
+    struct prospect equals[POLICY_MAX_GPUS] = {{.gpu = POLICY_MAX_GPUS, .tier = TIER_CLOSED}};
+    size_t count = 0;
     GPUS_EACH (gpu, gpus) {
         struct prospect prospect = place_prospect(round, workload, from, gpu);
-        if (best.gpu == POLICY_MAX_GPUS || is_better(workload, &prospect, &best))
-            best = prospect;
+        if (!count || is_better(workload, &prospect, &equals[0]))
+            count = 0;
+        if (!count || !is_better(workload, &equals[0], &prospect))
+            equals[count++] = prospect;
     }
-    return best;
+    return equals[count > 1 && is_packed(workload, &equals[0]) ? pack_slice(round, workload, equals, count) : 0];
 }
 
 static uint64_t of_kind(const struct policy *policy, uint64_t gpus, unsigned kind)

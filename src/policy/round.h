@@ -81,6 +81,7 @@ struct prospect {
     size_t gpu;
     enum tier tier;
     unsigned kin;
+    bool vacant;
     uint64_t size; /* the workload's own */
     int64_t left;  /* with all that belong there */
     uint64_t load; /* of those that are at work */

@@ -44,6 +44,7 @@ add_unit_test(mover/test_scan.c mover/samples.c LIBRARIES unit_mover)
 add_unit_test(mover/test_slabs.c LIBRARIES unit_mover)
 add_unit_test(mover/test_spill.c LIBRARIES unit_mover)
 add_unit_test(policy/test_pack.c LIBRARIES policy)
+add_unit_test(policy/test_place_slices.c LIBRARIES policy)
 add_unit_test(policy/test_policy_evict.c policy/scene.c LIBRARIES policy)
 add_unit_test(policy/test_policy_model.c policy/model_checks.c policy/model_program.c policy/model_transition.c
               policy/model_world.c LIBRARIES policy)
