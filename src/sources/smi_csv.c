@@ -25,6 +25,11 @@ int smi_csv_begin(struct csv *csv, struct error *err)
     return err->code == ENOENT ? csv_header(csv, with_memory, COLUMN_COUNT, err) : -1;
 }
 
+static struct span label(const struct csv *csv, size_t column)
+{
+    return span_starts(csv_text(csv, column), "[") ? span_of("") : csv_text(csv, column);
+}
+
 /* Whatever is not a number in range, such as [N/A], is missing. */
 static double reading(const struct csv *csv, size_t column, const char *unit, double most)
 {
@@ -45,9 +50,9 @@ int smi_csv_next(struct csv *csv, struct smi_sample *sample, size_t *damaged, st
         if (err->code != EINVAL || csv_line(csv) == failed)
             return -1;
     if (more)
-        *sample = (struct smi_sample){csv_text(csv, HOST),
-                                      csv_text(csv, GPU),
-                                      csv_text(csv, MODEL),
+        *sample = (struct smi_sample){label(csv, HOST),
+                                      label(csv, GPU),
+                                      label(csv, MODEL),
                                       reading(csv, BUSY, "%", 100) / 100,
                                       reading(csv, USED, "MiB", 1e7) * MIB,
                                       reading(csv, TOTAL, "MiB", 1e7) * MIB};

@@ -261,29 +261,26 @@ enum mode rules_choose(const struct rules *rules, const struct tenants *tenants)
     return mode;
 }
 
-struct weight rules_weight(const struct rules *rules, const struct demand *demand)
+struct weight rules_weight(const struct rules *rules, enum mode mode, const struct demand *demand)
 {
-    const struct hardware *hardware = &rules->hardware;
-    struct weight least = {1, 1};
-    double room = (double)usable(hardware), time = fmax(demand->busy, 0) / rules->load;
-    double resident = (double)with_context(hardware, demand) / room;
-    unsigned kind = rules_profile(rules, demand);
-    struct weight weights[MODE_COUNT] = {
-        [MODE_TIME_SLICING] = {resident, time},
-        [MODE_MPS] = {resident, demand->compute * fmin(time, 1)},
-        [MODE_MIG] = least,
-        [MODE_SUSPENSION] = {demand->busy < 0 ? resident : (double)context_estimate(hardware->memory) / room, time}};
-    if (kind < hardware->profile_count) {
-        const struct mig_profile *whole = &hardware->profiles[hardware->profile_count - 1];
-        weights[MODE_MIG] = (struct weight){(double)hardware->profiles[kind].size / whole->size,
-                                            (double)hardware->profiles[kind].compute / whole->compute};
-    }
-    /* A mode that is not open to it with the least of neighbours is open to it with none. */
+    /* What cannot share with the least of neighbours can share with none. */
     struct demand nothing = DEMAND_DEFAULTS;
     nothing.busy = nothing.compute = 0;
-    struct tenants pair = {2, {demand, &nothing}};
-    for (enum mode mode = MODE_TIME_SLICING; mode < MODE_COUNT; mode++)
-        if (rules_allow(rules, mode, &pair, NULL))
-            least = (struct weight){fmin(least.memory, weights[mode].memory), fmin(least.time, weights[mode].time)};
-    return least;
+    if (!rules_allow(rules, mode, &(struct tenants){2, {demand, &nothing}}, NULL))
+        return (struct weight){CLOSED, CLOSED};
+    const struct hardware *hardware = &rules->hardware;
+    if (mode == MODE_MPS) {
+        uint64_t parts = lesser(rules_largest(hardware) / with_context(hardware, demand), MOST_TENANTS);
+        while (!part_suffices(rules, demand, 1.0 / (double)parts))
+            parts--;
+        return (struct weight){1.0f / (float)parts, 1.0f / (float)parts};
+    }
+    if (mode == MODE_MIG) {
+        const struct mig_profile *part = &hardware->profiles[rules_profile(rules, demand)];
+        const struct mig_profile *whole = &hardware->profiles[hardware->profile_count - 1];
+        return (struct weight){(float)part->size / (float)whole->size, (float)part->compute / (float)whole->compute};
+    }
+    bool leaves = mode == MODE_SUSPENSION && demand->busy >= 0;
+    uint64_t staying = leaves ? context_estimate(hardware->memory) : with_context(hardware, demand);
+    return (struct weight){(float)staying / (float)usable(hardware), (float)(fmax(demand->busy, 0) / rules->load)};
 }

@@ -49,9 +49,14 @@ unsigned rules_profile(const struct rules *rules, const struct demand *demand);
 /* How long it takes to come back to a card. */
 int64_t rules_wake(const struct hardware *hardware, const struct demand *demand);
 
-/* The least that a workload takes of a card, whatever the mode. Neither adds up to more than 1 on any card. */
+/*
+ * What a workload takes of a shared card in one mode, at the least. Neither share adds up to more than 1 among those
+ * that the mode allows together. Both are CLOSED if it allows this one with nobody.
+ */
 struct weight {
-    double memory, time;
+    float memory, time;
 };
 
-struct weight rules_weight(const struct rules *rules, const struct demand *demand);
+#define CLOSED 2
+
+struct weight rules_weight(const struct rules *rules, enum mode mode, const struct demand *demand);

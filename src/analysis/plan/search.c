@@ -4,26 +4,26 @@
 
 #include <math.h>
 
-#define ROUNDING 1e-6
+#define ROUNDING 1e-5f
 
 /* For each stage, in tries of a card, of which one that reaches the rules counts as RULES_COST for each tenant. */
 #define WORK 60000000
 #define RULES_COST 4
+#define BLEND_STEPS 6
 #define MOST_ROUNDS 2000
 #define MOST_EXHAUSTED 200 /* workloads */
 
 struct piece {
     const struct demand *demand;
-    struct weight weight;
+    struct weight weights[MODE_COUNT];
     double bulk; /* a guess at how much of a card it takes */
     double rank; /* the highest is placed first */
     size_t index, card;
 };
 
 struct bin {
-    struct weight weight;
+    struct weight weights[MODE_COUNT];
     double bulk;
-    bool full;
 };
 
 struct search {
@@ -43,8 +43,11 @@ static bool fits(struct search *search, size_t card, const struct piece *piece)
     const struct bin *bin = &search->bins[card];
     struct tenants *tenants = &search->tenants[card];
     search->work--;
-    if (bin->full || bin->weight.memory + piece->weight.memory > 1 + ROUNDING ||
-        bin->weight.time + piece->weight.time > 1 + ROUNDING)
+    bool may = false;
+    for (enum mode mode = MODE_TIME_SLICING; mode < MODE_COUNT; mode++)
+        may |= (bin->weights[mode].memory + piece->weights[mode].memory <= 1 + ROUNDING) &
+               (bin->weights[mode].time + piece->weights[mode].time <= 1 + ROUNDING);
+    if (!may || tenants->count == MOST_TENANTS)
         return false;
     search->work -= RULES_COST * (int64_t)(tenants->count + 1);
     tenants->items[tenants->count++] = piece->demand;
@@ -62,11 +65,12 @@ static void put(struct search *search, size_t card, struct piece *piece)
         *bin = (struct bin){0};
         tenants->count = 0;
     }
-    bin->weight.memory += piece->weight.memory;
-    bin->weight.time += piece->weight.time;
+    for (enum mode mode = MODE_TIME_SLICING; mode < MODE_COUNT; mode++) {
+        bin->weights[mode].memory += piece->weights[mode].memory;
+        bin->weights[mode].time += piece->weights[mode].time;
+    }
     bin->bulk += piece->bulk;
     tenants->items[tenants->count++] = piece->demand;
-    bin->full = tenants->count == MOST_TENANTS;
     piece->card = card;
 }
 
@@ -149,22 +153,51 @@ static void regroup(struct search *search, unsigned round)
     first_fit(search);
 }
 
-/* The sum of the weights, or the size of a set of which no two can share a card. */
-static size_t lower_bound(struct search *search)
+/* The digits of `blend` say how much memory counts in each mode, and time counts for the rest. */
+static double least_weight(const struct piece *piece, unsigned blend)
 {
-    struct weight all = {0};
+    double least = 1;
+    for (enum mode mode = MODE_TIME_SLICING; mode < MODE_COUNT; mode++) {
+        double memory = (double)(blend % BLEND_STEPS) / (BLEND_STEPS - 1);
+        double weight = memory * piece->weights[mode].memory + (1 - memory) * piece->weights[mode].time;
+        least = weight < least ? weight : least;
+        blend /= mode == MODE_MPS ? 1 : BLEND_STEPS; /* where the two are equal */
+    }
+    return least;
+}
+
+/* However they are blended, the weights on one card add up to 1 at most. The heaviest blend also gives the bulks. */
+static size_t bound_by_weight(struct search *search)
+{
+    unsigned best = 0;
+    double most = 0;
+    for (unsigned blend = 0; blend < BLEND_STEPS * BLEND_STEPS * BLEND_STEPS; blend++) {
+        double sum = 0;
+        for (size_t i = 0; i < search->count; i++)
+            sum += least_weight(&search->pieces[i], blend);
+        best = sum > most ? blend : best;
+        most = fmax(most, sum);
+    }
+    for (struct piece *piece = search->pieces; piece < search->pieces + search->count; piece++)
+        piece->bulk =
+            least_weight(piece, best) + (double)piece->demand->memory / (double)search->rules->hardware.memory / 4;
+    return (size_t)ceil(fmax(most, (double)search->count / MOST_TENANTS) / (1 + ROUNDING));
+}
+
+/* Collects workloads of which no two can share a card. */
+static size_t bound_by_conflict(struct search *search)
+{
+    rank_by_bulk(search);
+    sort(search);
     search->open = 0;
-    for (struct piece *piece = search->pieces; piece < search->pieces + search->count; piece++) {
-        all.memory += piece->weight.memory;
-        all.time += piece->weight.time;
+    for (struct piece *piece = search->pieces; piece < search->pieces + search->count && search->work > 0; piece++) {
         size_t card = search->open;
-        while (card && search->work > 0 && !fits(search, card - 1, piece))
+        while (card && !fits(search, card - 1, piece))
             card--;
-        if (!card && search->work > 0)
+        if (!card)
             put(search, search->open, piece);
     }
-    double cards = fmax(fmax(all.memory, all.time), (double)search->count / MOST_TENANTS);
-    return greater(search->open, (size_t)ceil(cards / (1 + ROUNDING)));
+    return search->open;
 }
 
 /* Tries every packing with fewer cards than the best. Cards are alike, and so are replicas. */
@@ -204,14 +237,13 @@ void search_packing(const struct rules *rules, const struct demand *const *deman
     AUTO(memory_free) struct tenants *tenants = must_calloc(count, sizeof *tenants);
     struct search search = {rules, count, 0, pieces, bins, tenants, packing, WORK, 0};
     for (size_t i = 0; i < count; i++) {
-        struct weight weight = rules_weight(rules, demands[i]);
-        double resident = (double)demands[i]->memory / (double)rules->hardware.memory;
-        pieces[i] = (struct piece){demands[i], weight, fmax(weight.memory, weight.time) + resident / 4, .index = i};
+        pieces[i] = (struct piece){demands[i], .index = i};
+        for (enum mode mode = MODE_TIME_SLICING; mode < MODE_COUNT; mode++)
+            pieces[i].weights[mode] = rules_weight(rules, mode, demands[i]);
     }
     packing->cards = count + 1;
-    rank_by_bulk(&search);
-    sort(&search);
-    packing->bound = lower_bound(&search);
+    packing->bound = bound_by_weight(&search);
+    packing->bound = greater(packing->bound, bound_by_conflict(&search));
     search.work = WORK;
     first_fit(&search);
     if (packing->cards > packing->bound) {
