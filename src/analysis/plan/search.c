@@ -10,7 +10,8 @@
 #define WORK 60000000
 #define RULES_COST 4
 #define BLEND_STEPS 6
-#define MOST_ROUNDS 2000
+#define MOST_MOVES 200     /* for each workload, to close one card */
+#define MOST_SCANNED 200   /* cards, for one eviction */
 #define MOST_EXHAUSTED 200 /* workloads */
 
 struct piece {
@@ -18,6 +19,7 @@ struct piece {
     struct weight weights[MODE_COUNT];
     double bulk; /* a guess at how much of a card it takes */
     double rank; /* the highest is placed first */
+    double cost; /* of evicting it */
     size_t index, card;
 };
 
@@ -30,9 +32,10 @@ struct search {
     const struct rules *rules;
     size_t count, open;
     struct piece *pieces;
-    /* Apart, so that a pass over the bins stays in the cache. */
+    /* Apart, so that a pass over the bins stays in the cache. Number `count` is for trying things out. */
     struct bin *bins;
     struct tenants *tenants;
+    struct piece *(*seated)[MOST_TENANTS];
     struct packing *best;
     int64_t work;
     uint64_t seed;
@@ -56,22 +59,29 @@ static bool fits(struct search *search, size_t card, const struct piece *piece)
     return allowed;
 }
 
-static void put(struct search *search, size_t card, struct piece *piece)
+static void add(struct search *search, size_t card, const struct piece *piece)
 {
     struct bin *bin = &search->bins[card];
     struct tenants *tenants = &search->tenants[card];
-    if (card == search->open) {
-        search->open++;
-        *bin = (struct bin){0};
-        tenants->count = 0;
-    }
     for (enum mode mode = MODE_TIME_SLICING; mode < MODE_COUNT; mode++) {
         bin->weights[mode].memory += piece->weights[mode].memory;
         bin->weights[mode].time += piece->weights[mode].time;
     }
     bin->bulk += piece->bulk;
     tenants->items[tenants->count++] = piece->demand;
+}
+
+/* The first card past the open ones is opened. */
+static void put(struct search *search, size_t card, struct piece *piece)
+{
+    if (card == search->open) {
+        search->open++;
+        search->bins[card] = (struct bin){0};
+        search->tenants[card].count = 0;
+    }
+    search->seated[card][search->tenants[card].count] = piece;
     piece->card = card;
+    add(search, card, piece);
 }
 
 static void keep_if_best(struct search *search)
@@ -127,30 +137,86 @@ static void rank_by_kind(struct search *search)
     }
 }
 
-/* From 0 to 1. */
-static double chance(struct search *search)
+/* Takes the tenants in these two places off a card. They may be the same place. */
+static void evict(struct search *search, size_t card, size_t first, size_t second)
 {
-    return (double)random_next(&search->seed) / 0x1p64;
+    struct tenants *tenants = &search->tenants[card];
+    size_t count = tenants->count;
+    search->bins[card] = (struct bin){0};
+    tenants->count = 0;
+    for (size_t i = 0; i < count; i++)
+        if (i != first && i != second)
+            put(search, card, search->seated[card][i]);
+}
+
+struct eviction {
+    double cost;
+    size_t card, first, second;
+};
+
+/* Looks for one or two tenants whose leaving would let the piece in, and costs less than the best so far. */
+static void find_eviction(struct search *search, size_t card, const struct piece *piece, struct eviction *best)
+{
+    struct piece **seated = search->seated[card];
+    size_t count = search->tenants[card].count, scratch = search->count;
+    for (size_t first = 0; first < count; first++) {
+        search->work -= (int64_t)(count - first);
+        for (size_t second = first; second < count; second++) {
+            double cost = seated[first]->cost + (second == first ? 0 : seated[second]->cost);
+            if (cost >= best->cost || seated[first]->demand == piece->demand || seated[second]->demand == piece->demand)
+                continue;
+            search->bins[scratch] = (struct bin){0};
+            search->tenants[scratch].count = 0;
+            for (size_t i = 0; i < count; i++)
+                if (i != first && i != second)
+                    add(search, scratch, seated[i]);
+            search->work -= (int64_t)count;
+            if (fits(search, scratch, piece))
+                *best = (struct eviction){cost, card, first, second};
+        }
+    }
 }
 
 /*
- * With each card's tenants kept together, first fit never needs more cards than before, and often fewer (Culberson's
- * iterated greedy). Scattering a few cards as well leads out of dead ends.
+ * Closes the lightest card. A tenant that then fits nowhere evicts others, who look for a place in their turn. It also
+ * becomes dearer to evict, so that the awkward ones settle and the easy ones move (guided ejection search).
  */
-static void regroup(struct search *search, unsigned round)
+static bool close_a_card(struct search *search)
 {
-    AUTO(memory_free) double *ranks = must_calloc(search->open, sizeof *ranks);
-    bool scatter = search->open == search->best->cards && round % 4 == 3;
-    for (size_t card = 0; card < search->open; card++) {
-        double luck = chance(search);
-        ranks[card] = scatter && luck * (double)search->open < 3 ? 0
-                      : round % 4 == 1                           ? 1.0 + (double)card
-                      : round % 4 == 2                           ? 1 + luck
-                                                                 : 1 + search->bins[card].bulk + luck / 20;
+    AUTO(buffer_free) struct buffer homeless = {0};
+    size_t lightest = 0, last = search->open - 1;
+    for (size_t card = 0; card <= last; card++)
+        lightest = search->bins[card].bulk < search->bins[lightest].bulk ? card : lightest;
+    for (size_t i = 0; i < search->tenants[lightest].count; i++)
+        *BUFFER_PUSH(&homeless, struct piece *) = search->seated[lightest][i];
+    search->tenants[lightest].count = search->tenants[last].count;
+    memmove(search->seated[lightest], search->seated[last], sizeof *search->seated);
+    evict(search, lightest, SIZE_MAX, SIZE_MAX);
+    search->open--;
+    for (size_t i = 0; i < search->count; i++)
+        search->pieces[i].cost = search->pieces[i].bulk;
+
+    for (size_t moves = 0; homeless.size && search->work > 0 && moves < MOST_MOVES * search->count; moves++) {
+        homeless.size -= sizeof(struct piece *);
+        struct piece *piece = BUFFER_ITEMS(&homeless, struct piece *)[BUFFER_COUNT(&homeless, struct piece *)];
+        size_t start = random_in(&search->seed, 0, search->open - 1), tried = 0;
+        while (tried < search->open && !fits(search, (start + tried) % search->open, piece))
+            tried++;
+        struct eviction best = {tried < search->open ? 0 : INFINITY, .card = (start + tried) % search->open};
+        for (size_t i = 0; best.cost && i < lesser(search->open, MOST_SCANNED); i++)
+            find_eviction(search, (start + i) % search->open, piece, &best);
+        if (isinf(best.cost))
+            return false;
+        if (tried == search->open) {
+            piece->cost += piece->bulk;
+            *BUFFER_PUSH(&homeless, struct piece *) = search->seated[best.card][best.first];
+            if (best.second != best.first)
+                *BUFFER_PUSH(&homeless, struct piece *) = search->seated[best.card][best.second];
+            evict(search, best.card, best.first, best.second);
+        }
+        put(search, best.card, piece);
     }
-    for (struct piece *piece = search->pieces; piece < search->pieces + search->count; piece++)
-        piece->rank = ranks[piece->card] ? ranks[piece->card] : -chance(search);
-    first_fit(search);
+    return !homeless.size;
 }
 
 /* The digits of `blend` say how much memory counts in each mode, and time counts for the rest. */
@@ -233,9 +299,10 @@ void search_packing(const struct rules *rules, const struct demand *const *deman
                     struct packing *packing)
 {
     AUTO(memory_free) struct piece *pieces = must_calloc(count, sizeof *pieces);
-    AUTO(memory_free) struct bin *bins = must_calloc(count, sizeof *bins);
-    AUTO(memory_free) struct tenants *tenants = must_calloc(count, sizeof *tenants);
-    struct search search = {rules, count, 0, pieces, bins, tenants, packing, WORK, 0};
+    AUTO(memory_free) struct bin *bins = must_calloc(count + 1, sizeof *bins);
+    AUTO(memory_free) struct tenants *tenants = must_calloc(count + 1, sizeof *tenants);
+    AUTO(memory_free) struct piece *(*seated)[MOST_TENANTS] = must_calloc(count, sizeof *seated);
+    struct search search = {rules, count, 0, pieces, bins, tenants, seated, packing, WORK, 0};
     for (size_t i = 0; i < count; i++) {
         pieces[i] = (struct piece){demands[i], .index = i};
         for (enum mode mode = MODE_TIME_SLICING; mode < MODE_COUNT; mode++)
@@ -244,14 +311,18 @@ void search_packing(const struct rules *rules, const struct demand *const *deman
     packing->cards = count + 1;
     packing->bound = bound_by_weight(&search);
     packing->bound = greater(packing->bound, bound_by_conflict(&search));
-    search.work = WORK;
     first_fit(&search);
     if (packing->cards > packing->bound) {
         rank_by_kind(&search);
         first_fit(&search);
     }
-    for (unsigned round = 0; goes_on(&search) && round < MOST_ROUNDS; round++)
-        regroup(&search, round);
+    if (search.open > packing->cards) {
+        rank_by_bulk(&search);
+        first_fit(&search);
+    }
+    search.work = WORK;
+    while (goes_on(&search) && close_a_card(&search))
+        keep_if_best(&search);
 
     search.work = WORK;
     if (goes_on(&search) && count <= MOST_EXHAUSTED) {

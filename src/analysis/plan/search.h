@@ -1,9 +1,9 @@
 /*
  * The fewest cards that hold the workloads: bin packing, where the rules say what a bin can hold.
  *
- * First fit gives an answer, which is improved by packing again and again, a card at a time. A
- * lower bound, or else an exhaustive search, may then prove it minimal. The work is counted rather than timed, so the
- * same input always gives the same answer.
+ * First fit gives an answer, and local search then closes one card after another. A lower bound, or else an exhaustive
+ * search, may prove the result minimal. Work is counted rather than timed, so the same input always gives the same
+ * plan.
  */
 #pragma once
 
