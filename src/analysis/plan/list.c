@@ -224,6 +224,9 @@ static int read_entry(struct reading *reading, const struct item *item, const st
     struct entry entry = *defaults;
     struct demand *demand = &entry.demand;
     demand->name = item->key;
+    /* Its own model counts for more than everyone's `memory`. */
+    if (schema_find(item, "parameters") || schema_find(item, "weights") || schema_find(item, "config"))
+        demand->memory = 0;
     if (schema_read(reading, item, keys, &entry) < 0)
         return -1;
     reading->line = item->line;

@@ -15,6 +15,9 @@
 /* NAN for what is unknown. */
 static int add(struct demands *demands, struct demand *demand, double peak, double busy, struct error *err)
 {
+    /* Two users, or two machines, may have the same names. */
+    while (json_object_get(demands->names, demand->name))
+        demand->name = demands_text(demands, "%s-%zu", demand->name, demands->count + 1);
     demand->busy = isnan(busy) ? 1 : fmin(fmax(busy, 0), 1);
     if (isnan(peak)) {
         demand->whole = true;
@@ -56,10 +59,7 @@ static int add_workload(const char *origin, const json_t *workload, const json_t
     struct demand demand = DEMAND_DEFAULTS;
     if (!json_text(workload, "name"))
         return error_set(err, EINVAL, "%s: a workload has no name", origin);
-    /* Names are unique only for one user of one daemon. */
     demand.name = demands_text(demands, "%s", json_text(workload, "name"));
-    if (json_object_get(demands->names, demand.name))
-        demand.name = demands_text(demands, "%s-%zu", demand.name, demands->count + 1);
     demand.origin = origin;
     demand.slo = objective_of(services, json_text(workload, "service"));
     demand.gpus = (unsigned)lesser(greater(json_count(measured, "gpus"), 1), UINT16_MAX);
@@ -130,10 +130,11 @@ static int add_logged(const char *origin, const struct logged *gpu, struct deman
     demand.name = gpu->name;
     demand.origin = origin;
     double peak = gpu->peak;
-    /* The reading includes a context, which the rules add again; and whatever the reading, it did fit this card. */
-    if (peak >= 0 && gpu->total > 0)
-        peak = fmin(peak - (double)context_estimate((uint64_t)gpu->total),
-                    (double)rules_largest(&(struct hardware){.memory = (uint64_t)gpu->total}));
+    if (gpu->total > 0) {
+        /* The reading includes a context, which the rules add again; and whatever the reading, it did fit this card. */
+        demand.memory = rules_largest(&(struct hardware){.memory = (uint64_t)gpu->total});
+        peak = isnan(peak) ? peak : fmin(peak - (double)context_estimate((uint64_t)gpu->total), (double)demand.memory);
+    }
     return add(demands, &demand, peak, gpu->readings ? gpu->busy / (double)gpu->readings : NAN, err);
 }
 

@@ -277,6 +277,22 @@ static void fill_nodes(struct plan *plan)
         plan->nodes[node].cards = cards;
 }
 
+static void note_layout(const struct plan *plan)
+{
+    if (plan->options.bare)
+        return;
+    if (plan->node_count > 1 && plan->card_count <= plan->options.per_node)
+        demands_note(plan->demands, "NVIDIA's device plugin shares all the GPUs of a node in one way. Without "
+                                    "Kubernetes, --bare puts them in one machine.");
+    for (const struct plan_node *node = plan->nodes; node < plan->nodes + plan->node_count; node++) {
+        if (node->cards->mode == MODE_TIME_SLICING && node->count > 1) {
+            demands_note(plan->demands, "The device plugin picks a time-sliced GPU without regard to memory, so it may "
+                                        "not keep to this plan. It will with --per-node 1, or under MPS or MIG.");
+            return;
+        }
+    }
+}
+
 int plan_make(struct demands *demands, const struct plan_options *options, struct plan *plan, struct error *err)
 {
     note_assumptions(demands);
@@ -290,9 +306,7 @@ int plan_make(struct demands *demands, const struct plan_options *options, struc
         furnish(&plan->options.rules, card);
     }
     fill_nodes(plan);
-    if (!options->bare && plan->node_count > 1 && plan->card_count <= options->per_node)
-        demands_note(demands, "NVIDIA's device plugin shares all the GPUs of a node in one way. Without Kubernetes, "
-                              "--bare puts them in one machine.");
+    note_layout(plan);
     return 0;
 }
 
