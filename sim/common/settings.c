@@ -58,17 +58,29 @@ static bool parse_driver(const char *text)
     return false;
 }
 
+/* Returns `count` if it is none of them. */
+static size_t choice(const char *text, const char *const *names, size_t count)
+{
+    size_t i = 0;
+    while (i < count && strcasecmp(text, names[i]) != 0)
+        i++;
+    return i;
+}
+
 static bool parse_mode(const char *text)
 {
     static const char *const names[] = {
         [MODE_DEFAULT] = "default", [MODE_MIG] = "mig", [MODE_MPS] = "mps", [MODE_EXCLUSIVE] = "exclusive"};
-    for (size_t i = 0; i < COUNT(names); i++) {
-        if (!strcasecmp(text, names[i])) {
-            settings.mode = i;
-            return true;
-        }
-    }
-    return false;
+    settings.mode = choice(text, names, COUNT(names));
+    return settings.mode < COUNT(names);
+}
+
+static bool parse_masked_moves(const char *text)
+{
+    static const char *const names[] = {
+        [MASKED_DONE] = "done", [MASKED_REFUSED] = "refused", [MASKED_IGNORED] = "ignored"};
+    settings.masked_moves = choice(text, names, COUNT(names));
+    return settings.masked_moves < COUNT(names);
 }
 
 static bool parse_link(const char *text)
@@ -93,6 +105,7 @@ static const struct {
     {"GPUDOZE_SIM_MODE", parse_mode, "default, mig, mps or exclusive"},
     {"GPUDOZE_SIM_LINK", parse_link, "a speed in GB/s, such as 0.5"},
     {"GPUDOZE_SIM_HIDE_PIDS", parse_hide_pids, "0 or 1"},
+    {"GPUDOZE_SIM_MASKED_MOVES", parse_masked_moves, "done, refused or ignored"},
 };
 
 bool settings_load(void)

@@ -12,12 +12,16 @@
 
 enum mode { MODE_DEFAULT, MODE_MIG, MODE_MPS, MODE_EXCLUSIVE };
 
+/* What comes of a restore onto other cards if CUDA_VISIBLE_DEVICES hides any, which NVIDIA leaves open. */
+enum masked_moves { MASKED_DONE, MASKED_REFUSED, MASKED_IGNORED };
+
 extern struct settings {
     unsigned cards;
     size_t card_size;
     unsigned driver;
     int cuda_version;
     enum mode mode;
+    enum masked_moves masked_moves;
     double link_speed; /* bytes a nanosecond, which is also GB/s */
     bool hide_pids;
 } settings;

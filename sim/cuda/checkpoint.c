@@ -70,7 +70,7 @@ static int card_with(const CUuuid *uuid)
     return -1;
 }
 
-/* The pairs must cover every device that the process can see, used or not, and no card may appear twice on a side. */
+/* The pairs must cover every card, visible to the process or not, and no card may appear twice on a side. */
 static CUresult move_devices(const struct request *request)
 {
     if (settings.driver < FIRST_DRIVER_WITH_PAIRS)
@@ -84,10 +84,11 @@ static CUresult move_devices(const struct request *request)
         targets |= 1u << to;
         moved_to[from] = to;
     }
-    for (CUdevice device = 0; device_exists(device); device++)
-        if (!(sources & 1u << device_card(device)))
-            return CUDA_ERROR_INVALID_VALUE;
-    devices_move(moved_to);
+    bool masked = !device_exists((CUdevice)settings.cards - 1);
+    if (request->pair_count != settings.cards || (masked && settings.masked_moves == MASKED_REFUSED))
+        return CUDA_ERROR_INVALID_VALUE;
+    if (!masked || settings.masked_moves == MASKED_DONE)
+        devices_move(moved_to);
     return CUDA_SUCCESS;
 }
 

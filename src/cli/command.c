@@ -30,6 +30,13 @@ static size_t flag_index(const struct subcommand *command, const char *name)
     return i;
 }
 
+void print_gpus(const char *preposition, const json_t *indexes)
+{
+    printf(" %s GPU", preposition);
+    for (size_t i = 0; i < json_array_size(indexes); i++)
+        printf("%c%lld", i ? ',' : ' ', json_integer_value(json_array_get(indexes, i)));
+}
+
 const char *flag(const struct invocation *invocation, const char *name)
 {
     return invocation->values[flag_index(invocation->command, name)];

@@ -33,9 +33,9 @@ struct subcommand {
 
 #define JSON_FLAG {"json", NULL, "print JSON"}
 
-extern const struct subcommand run_command, ps_command, suspend_command, resume_command, daemon_command, reload_command,
-    stop_command, logs_command, jupyter_command, ramp_command, import_command, plan_command, simulate_command,
-    doctor_command, demo_command;
+extern const struct subcommand run_command, ps_command, suspend_command, resume_command, drain_command, daemon_command,
+    reload_command, stop_command, logs_command, jupyter_command, ramp_command, import_command, plan_command,
+    simulate_command, doctor_command, demo_command;
 
 /* Parses the arguments after the command's name, and runs it. */
 int command_invoke(const struct subcommand *command, int argc, char **argv);
@@ -48,3 +48,6 @@ bool flag_repeated(const struct invocation *invocation, const char *name);
 int complain(int status, const struct error *err);
 
 void print_json(const json_t *json);
+
+/* As in " on GPU 0,1". */
+void print_gpus(const char *preposition, const json_t *indexes);

@@ -14,21 +14,27 @@ static int change_state(const struct invocation *invocation)
     const char *to = flag(invocation, "to");
     if (to && state_parse(to, &state, &err) < 0)
         return complain(EXIT_USAGE, &err);
-    char target[200];
+    const char *gpu = flag(invocation, "gpu");
+    char target[200], gpus[1024];
+    snprintf(gpus, sizeof gpus, "%s", gpu ? gpu : "");
     snprintf(target, sizeof target, "%s", invocation->operands[0]);
     json_auto_t *reply = NULL;
-    if (install_settle(&err) < 0 ||
-        daemon_ask(json_pack("{ss ss ss*}", "command", invocation->command->name, "target", target, "to", to),
-                   DAEMON_START, &reply, &err) < 0)
+    if (install_settle(&err) < 0 || daemon_ask(json_pack("{ss ss ss* ss*}", "command", invocation->command->name,
+                                                         "target", target, "to", to, "gpu", gpu ? gpus : NULL),
+                                               DAEMON_START, &reply, &err) < 0)
         return complain(EXIT_FAILURE, &err);
 
-    if (flag(invocation, "json"))
+    if (flag(invocation, "json")) {
         print_json(reply);
-    else
-        printf("%s is %s after %s%s; copied %s of %s\n", json_text(reply, "name"), json_text(reply, "state"),
-               duration_text((int64_t)(json_number_value(json_object_get(reply, "seconds")) * SECOND)),
-               json_is_true(json_object_get(reply, "simulated")) ? " (simulated)" : "",
-               size_text(json_count(reply, "bytes_copied")), size_text(json_count(reply, "bytes_total")));
+        return EXIT_SUCCESS;
+    }
+    printf("%s is %s", json_text(reply, "name"), json_text(reply, "state"));
+    if (gpu)
+        print_gpus("on", json_object_get(reply, "gpus"));
+    printf(" after %s%s; copied %s of %s\n",
+           duration_text((int64_t)(json_number_value(json_object_get(reply, "seconds")) * SECOND)),
+           json_is_true(json_object_get(reply, "simulated")) ? " (simulated)" : "",
+           size_text(json_count(reply, "bytes_copied")), size_text(json_count(reply, "bytes_total")));
     return EXIT_SUCCESS;
 }
 
@@ -45,6 +51,6 @@ const struct subcommand resume_command = {
     .name = "resume",
     .operands = "NAME|PID",
     .summary = "Brings a suspended workload back",
-    .flags = {JSON_FLAG},
+    .flags = {{"gpu", "GPU[,GPU]", "move it to these GPUs of the same model, by index or UUID"}, JSON_FLAG},
     .run = change_state,
 };

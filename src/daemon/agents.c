@@ -1,8 +1,10 @@
 #include "daemon/agents.h"
 
+#include "daemon/move.h"
 #include "daemon/movers.h"
 #include "daemon/record.h"
 #include "daemon/transition.h"
+#include "daemon/visible.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -11,7 +13,7 @@
 /* Beyond any real size, and small enough that sums over all members cannot overflow. */
 #define LARGEST_FIGURE (GIB << 12)
 
-/* A connection whose first report has yet to say which workload it belongs to. */
+/* A connection whose first message has yet to say which workload it belongs to. */
 struct caller {
     struct watch *watch;
     struct process process;
@@ -38,12 +40,7 @@ static void member_take_report(struct member *member, const struct report *repor
     member->ask_lapsed = false;
     member->quiet_since =
         report->quiet_for < 0 ? NEVER : clock_now() - (int64_t)lesser(report->quiet_for, INT64_MAX / 4);
-    for (size_t i = 0; i < MAX_DEVICES; i++) {
-        member->gpus[i] = NO_GPU;
-        for (size_t gpu = 0; gpu < node.cards.count; gpu++)
-            if (gpu_id_equal(&report->devices[i].id, &node.cards.items[gpu].id))
-                member->gpus[i] = (int)gpu;
-    }
+    move_locate(member);
     if ((report->flags & REPORT_IN_DRIVER) && !member->in_driver) {
         member->in_driver = true;
         member->driver = DRIVER_UNKNOWN;
@@ -84,10 +81,15 @@ static void on_report(void *owner)
     }
 }
 
+static struct workload *workload_claimed(const struct caller *caller, uint64_t id)
+{
+    return workload_by_id(caller->in_container ? caller->workload : id, caller->uid);
+}
+
 static void enrol(const struct caller *caller, const struct spec *spec, const struct report *report)
 {
     struct error err;
-    struct workload *workload = workload_by_id(caller->in_container ? caller->workload : spec->id, caller->uid);
+    struct workload *workload = workload_claimed(caller, spec->id);
     /* Its first process may have ended long ago. */
     if (!workload &&
         (caller->in_container || !(workload = workload_create(spec, caller->uid, (struct process){0}, &err))))
@@ -101,21 +103,42 @@ static void enrol(const struct caller *caller, const struct spec *spec, const st
     member->link = watch_start(fcntl(watch_fd(caller->watch), F_DUPFD_CLOEXEC, 0), on_report, member);
     member_take_report(member, report);
     record_write(workload, &err);
-    /* It may have images from before this daemon, which the movers must count and pin. */
-    for (size_t gpu = 0; gpu < node.cards.count; gpu++)
-        movers_prepare(member, gpu, 0);
+    /* It may have images from before this daemon. */
+    movers_prepare_all(member);
 }
 
-static void on_first_report(void *owner)
+static void take_first_report(const struct caller *caller)
 {
-    struct caller *caller = owner;
     struct report report;
     struct spec spec;
-    int got = channel_receive(watch_fd(caller->watch), &report, sizeof report, NULL, 0, 0);
-    if (got < 0 && errno == EAGAIN)
-        return;
-    if (got == 1 && report_sound(&report) && spec_parse(report.spec, &spec))
+    if (channel_receive(watch_fd(caller->watch), &report, sizeof report, NULL, 0, 0) == 1 && report_sound(&report) &&
+        spec_parse(report.spec, &spec))
         enrol(caller, &spec, &report);
+}
+
+static void answer_visibility(const struct caller *caller)
+{
+    struct visibility visibility;
+    struct workload *workload;
+    if (channel_receive(watch_fd(caller->watch), &visibility, sizeof visibility, NULL, 0, 0) != 1 ||
+        !(workload = workload_claimed(caller, visibility.workload)))
+        return;
+    visible_update(workload, &visibility);
+    channel_send(watch_fd(caller->watch), &visibility, sizeof visibility, NULL, 0, 0);
+}
+
+static void on_first_message(void *owner)
+{
+    _Static_assert(sizeof(struct visibility) > sizeof(struct report), "the size tells them apart");
+    struct caller *caller = owner;
+    struct visibility room;
+    ssize_t size = recv(watch_fd(caller->watch), &room, sizeof room, MSG_PEEK);
+    if (size < 0 && errno == EAGAIN)
+        return;
+    if (size == sizeof room)
+        answer_visibility(caller);
+    else
+        take_first_report(caller);
     watch_end(&caller->watch);
     free(caller);
 }
@@ -133,7 +156,7 @@ static void on_connection(void *owner)
     struct caller *caller = must_calloc(1, sizeof *caller);
     *caller = container ? (struct caller){NULL, info.id, container->uid, true, container->spec.id}
                         : (struct caller){.process = info.id, .uid = peer.uid};
-    if (!(caller->watch = watch_start(fd_steal(&channel), on_first_report, caller)))
+    if (!(caller->watch = watch_start(fd_steal(&channel), on_first_message, caller)))
         free(caller);
 }
 

@@ -19,6 +19,9 @@ struct client {
     enum state target;
     int64_t began;
     uint64_t copied_before, refusals_before;
+    bool moving;
+
+    uint64_t draining; /* the bit of a GPU whose drain is under way */
 
     json_t *stopping; /* the name of a service whose stop is under way */
 

@@ -8,6 +8,7 @@
 #include "daemon/agents.h"
 #include "daemon/control.h"
 #include "daemon/decide.h"
+#include "daemon/drain.h"
 #include "daemon/leave.h"
 #include "daemon/movers.h"
 #include "daemon/record.h"
@@ -225,6 +226,7 @@ int daemon_open(const struct daemon_options *options, struct error *err)
     for (size_t gpu = 0; gpu < node.cards.count; gpu++)
         log_line("GPU %zu: %s, %s%s", gpu, node.cards.items[gpu].name, size_text(node.cards.items[gpu].total),
                  node.config.dedicated[gpu] ? ", dedicated" : "");
+    drains_recover();
     if (records_recover(err) < 0)
         return -1;
     if (!node.automatic)

@@ -2,6 +2,8 @@
 
 #include "daemon/agents.h"
 #include "daemon/control.h"
+#include "daemon/drain.h"
+#include "daemon/move.h"
 #include "daemon/movers.h"
 #include "daemon/release.h"
 #include "daemon/requests.h"
@@ -61,7 +63,7 @@ static void carry_out(const struct action *action)
 {
     struct workload *workload = workload_of(action->workload);
     if (action->kind == ACTION_MOVE) {
-        placing_follow_move(workload);
+        move_carry_out(workload);
         return;
     }
     if (workload->replica && services_note_action(workload->replica, action))
@@ -195,6 +197,7 @@ static int64_t decide(void)
             node.changed |= workload->changed;
         }
     } while (node.changed);
+    drains_review();
     return earlier(again, actions.next_reading);
 }
 

@@ -2,6 +2,7 @@
 
 #include "base/install.h"
 #include "daemon/agents.h"
+#include "daemon/move.h"
 #include "daemon/release.h"
 #include "daemon/service/freeze.h"
 #include "daemon/transition.h"
@@ -89,6 +90,18 @@ bool mover_send(size_t index, struct member *member, struct job job, bool awaite
     return send_about(index, member, job, awaited, -1);
 }
 
+bool mover_restore(struct member *member)
+{
+    struct gpu_pairs pairs;
+    int ends[2] = {-1, -1};
+    bool sent = (!move_pairs(member, &pairs) || (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) == 0 &&
+                                                 channel_send(ends[1], &pairs, sizeof pairs, NULL, 0, 0) == 0)) &&
+                send_about(CHECKPOINTER, member, (struct job){.kind = JOB_RESTORE}, true, ends[0]);
+    fd_close(&ends[0]);
+    fd_close(&ends[1]);
+    return sent;
+}
+
 bool movers_connect(struct member *member, unsigned devices, struct job job, struct command *command)
 {
     int channels[MAX_DEVICES];
@@ -121,6 +134,12 @@ void movers_prepare(struct member *member, size_t gpu, uint64_t bytes)
     struct command notice = {.kind = NOTICE_PREPARE};
     notice.bytes[ordinal] = lesser(bytes, device->movable);
     movers_connect(member, 1U << ordinal, (struct job){.kind = JOB_PREPARE}, &notice);
+}
+
+void movers_prepare_all(struct member *member)
+{
+    for (size_t gpu = 0; gpu < node.cards.count; gpu++)
+        movers_prepare(member, gpu, 0);
 }
 
 void movers_rank(struct workload *workload)
@@ -224,6 +243,8 @@ static void take_answer(struct mover *mover, const struct answer *answer)
         member->footprints[index].written = answer->written;
     bool restored = member->restoring && answer->serial == SERIAL_AWAITED && index == CHECKPOINTER;
     enum outcome outcome = answer->outcome;
+    if (restored && outcome == OUTCOME_FAILED && answer->driver_state == DRIVER_CHECKPOINTED && move_call_off(member))
+        restored = false;
     /* After a restore has run out of memory the driver still calls the process checkpointed, and refuses for ever. */
     if (restored)
         member->failed_restores = outcome == OUTCOME_DONE ? 0 : member->failed_restores + 1;
@@ -313,6 +334,7 @@ int64_t movers_tend(void)
     for (struct mover *mover = movers; mover < movers + COUNT(movers); mover++) {
         size_t index = index_of(mover);
         bool is_needed = (index < node.cards.count || index == CHECKPOINTER) && needed(index);
+        bool drained = index < node.cards.count && node.policy.gpus[index].drained;
         if (is_needed)
             mover->needed_at = now;
         if (is_needed && !mover->watch && index != CHECKPOINTER && restoring_on(index))
@@ -321,7 +343,7 @@ int64_t movers_tend(void)
             mover->start_after = now + (mover->failure.code ? 10 * RESTART_AFTER : RESTART_AFTER);
             if (mover_start(mover, &mover->failure) < 0)
                 log_line("%s", mover->failure.text);
-        } else if (!is_needed && mover->watch && now >= mover->needed_at + LINGER) {
+        } else if (!is_needed && mover->watch && (drained || now >= mover->needed_at + LINGER)) {
             mover_stop(mover);
         }
         if (is_needed != (mover->watch != NULL))

@@ -21,6 +21,9 @@ uint64_t mover_reserve(size_t gpu);
 /* Sends a job about a member. If `awaited`, its answer goes to the member's transition. */
 bool mover_send(size_t mover, struct member *member, struct job job, bool awaited);
 
+/* Has the driver restore it, on the GPUs that it has been moved to. The answer goes to its transition. */
+bool mover_restore(struct member *member);
+
 /*
  * Gives the job to the mover of each device in `devices`, and the command, with a channel to each, to the member's
  * agent. The job's size is the command's for that device.
@@ -29,6 +32,9 @@ bool movers_connect(struct member *member, unsigned devices, struct job job, str
 
 /* Has the member's images pinned, with room for up to `bytes` on the GPU. */
 void movers_prepare(struct member *member, size_t gpu, uint64_t bytes);
+
+/* For images that the movers have yet to count and pin. */
+void movers_prepare_all(struct member *member);
 
 /* Tells the movers how much the workload's images matter now. */
 void movers_rank(struct workload *workload);

@@ -169,10 +169,10 @@ void placing_settle(struct workload *workload, struct buffer *visible)
     write_list(placing, visible);
 }
 
-void placing_follow_move(struct workload *workload)
+void placing_follow_move(struct workload *workload, const struct gpu_map *map)
 {
     for (size_t i = 0; i < workload->placing.count; i++)
-        workload->placing.order[i] = workload->policy.destination[workload->placing.order[i]];
+        workload->placing.order[i] = map->to[workload->placing.order[i]];
 }
 
 /* It bears only on choices, so indexes will do. */

@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "daemon/gpu_map.h"
 #include "daemon/node.h"
 
 struct workload;
@@ -37,7 +38,7 @@ int placing_begin(struct workload *workload, const struct placing_request *reque
 /* The same for a process that is about to use CUDA. It chooses anew unless the workload is already somewhere. */
 void placing_settle(struct workload *workload, struct buffer *visible);
 
-void placing_follow_move(struct workload *workload);
+void placing_follow_move(struct workload *workload, const struct gpu_map *map);
 
 /* For its record. */
 json_t *placing_json(const struct workload *workload);

@@ -47,7 +47,19 @@ static json_t *member_json(const struct member *member)
     json_object_set_new(json, "in_driver", json_boolean(member->in_driver));
     json_object_set_new(json, "restoring", json_boolean(member->restoring));
     json_object_set_new(json, "restore", restore);
+    json_object_set_new(json, "unrestored", gpu_map_json(&member->unrestored));
+    json_object_set_new(json, "unreported", gpu_map_json(&member->unreported));
     return json;
+}
+
+int record_replace(const char *path, const json_t *json, struct error *err)
+{
+    char draft[PATH_MAX + 8];
+    snprintf(draft, sizeof draft, "%s.new", path);
+    /* No fsync: a crash of the machine ends the workloads too. */
+    if (json_dump_file(json, draft, JSON_COMPACT) < 0 || rename(draft, path) < 0)
+        return error_errno(err, "cannot write %s", path);
+    return 0;
 }
 
 int record_write(const struct workload *workload, struct error *err)
@@ -55,7 +67,7 @@ int record_write(const struct workload *workload, struct error *err)
     json_t *members = json_array();
     MEMBERS_EACH (member, workload)
         json_array_append_new(members, member_json(member));
-    char spec[SPEC_TEXT_SIZE], path[PATH_MAX], draft[PATH_MAX + 8];
+    char spec[SPEC_TEXT_SIZE], path[PATH_MAX];
     spec_format(&workload->spec, spec);
     json_auto_t *record = json_pack("{ss ss sI sb ss? so so}", "boot", boot_id(), "spec", spec, "uid",
                                     (json_int_t)workload->uid, "preloaded", workload->preloaded, "held",
@@ -65,16 +77,14 @@ int record_write(const struct workload *workload, struct error *err)
     json_object_set_new(record, "placing", placing_json(workload));
     if (workload->refusal.code == ENOTRECOVERABLE)
         json_object_set_new(record, "lost", json_string(workload->refusal.text));
+    json_object_set_new(record, "moved", gpu_map_json(&workload->moved));
+    json_object_set_new(record, "move_refused", json_boolean(workload->move_refused));
     if (workload->container)
         json_object_set_new(record, "container", json_true());
     if (workload->service)
         json_object_set(record, "service", workload->service);
     record_path(workload, path);
-    snprintf(draft, sizeof draft, "%s.new", path);
-    /* No fsync: a crash of the machine ends the workload too. */
-    if (json_dump_file(record, draft, JSON_COMPACT) < 0 || rename(draft, path) < 0)
-        return error_errno(err, "cannot write %s", path);
-    return 0;
+    return record_replace(path, record, err);
 }
 
 void record_remove(const struct workload *workload)
@@ -108,6 +118,8 @@ static void recover_member(struct workload *workload, const json_t *json)
         return;
     member->in_driver = json_is_true(json_object_get(json, "in_driver"));
     member->restoring = json_is_true(json_object_get(json, "restoring"));
+    member->unrestored = gpu_map_from(json_object_get(json, "unrestored"));
+    member->unreported = gpu_map_from(json_object_get(json, "unreported"));
     for (size_t gpu = 0; gpu < node.cards.count; gpu++)
         member->footprints[gpu].restore = json_count(json_object_get(json, "restore"), node.cards.items[gpu].uuid);
 }
@@ -127,6 +139,8 @@ static void recover(const json_t *record)
     struct terms terms = terms_from(json_object_get(record, "terms"));
     terms_apply(workload, &terms);
     placing_recover(workload, json_object_get(record, "placing"));
+    workload->moved = gpu_map_from(json_object_get(record, "moved"));
+    workload->move_refused = json_is_true(json_object_get(record, "move_refused"));
     workload->service = json_incref(json_object_get(record, "service"));
     if (json_is_true(json_object_get(record, "container")) && container_open(workload, &err) < 0)
         log_line("%s: %s", workload->spec.name, err.text);

@@ -12,5 +12,8 @@ int records_recover(struct error *err);
 /* Counts those that are alive, for a command that finds no daemon. */
 size_t records_count_alive(void);
 
+/* A reader finds the old contents or the new, whenever we are killed. */
+int record_replace(const char *path, const json_t *json, struct error *err);
+
 int record_write(const struct workload *workload, struct error *err);
 void record_remove(const struct workload *workload);

@@ -4,6 +4,7 @@
 #include "base/hostmem.h"
 #include "base/units.h"
 #include "daemon/limit.h"
+#include "daemon/move.h"
 #include "daemon/movers.h"
 #include "daemon/summary.h"
 #include "wire/transfer.h"
@@ -11,6 +12,12 @@
 #include <errno.h>
 
 #define QUERY_INTERVAL (200 * MILLISECOND)
+
+bool release_includes(const struct member *member)
+{
+    return member_present_anywhere(member) || !member->preloaded ||
+           (member->link && node.cards.count > 1 && !move_limit(member->workload));
+}
 
 static bool listed_anywhere(const struct member *member)
 {
@@ -132,6 +139,8 @@ void release_note_answer(struct member *member, enum driver_state state)
         state = DRIVER_RUNNING;
     if (member->in_driver && member->link && state == DRIVER_NO_CUDA)
         state = DRIVER_UNKNOWN;
+    if (state == DRIVER_LOCKED || state == DRIVER_RUNNING)
+        member->unrestored = gpu_map_identity();
     member->driver = state;
     member->querying = false;
     member->query_after = state == DRIVER_UNKNOWN ? clock_now() + QUERY_INTERVAL : 0;

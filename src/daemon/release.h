@@ -6,6 +6,9 @@
 
 #include "daemon/workload.h"
 
+/* One with nothing on a GPU has still been given its GPUs, and only the driver can change them. */
+bool release_includes(const struct member *member);
+
 /* Sets each member's footprints from NVML. Returns whether some are only upper bounds. */
 bool release_measure(struct workload *workload);
 

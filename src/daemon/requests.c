@@ -4,8 +4,10 @@
 #include "base/json.h"
 #include "base/units.h"
 #include "daemon/container.h"
+#include "daemon/drain.h"
 #include "daemon/leave.h"
 #include "daemon/limit.h"
+#include "daemon/move.h"
 #include "daemon/movers.h"
 #include "daemon/record.h"
 #include "daemon/service/commands.h"
@@ -149,6 +151,10 @@ static int serve_resume(struct client *client, const json_t *request, struct err
         return -1;
     if (workload->policy.report.closed && workload_check_unfrozen(workload, err) < 0)
         return error_wrap(err, "%s cannot be resumed", workload->spec.name);
+    const char *gpus = json_text(request, "gpu");
+    if (gpus && move_ask(workload, gpus, err) < 0)
+        return -1;
+    client->moving = gpus && workload->policy.moving;
     workload_tell_policy(workload, (struct event){.kind = EVENT_RESUME});
     services_note_resume(workload);
     record_write(workload, err);
@@ -176,8 +182,8 @@ int request_serve(struct client *client, const json_t *request, struct error *er
         const char *name;
         int (*serve)(struct client *client, const json_t *request, struct error *err);
     } commands[] = {
-        {"run", serve_run},       {"ps", serve_ps},     {"suspend", serve_suspend}, {"resume", serve_resume},
-        {"retire", serve_retire}, {"stop", serve_stop}, {"reload", serve_reload},
+        {"run", serve_run},     {"ps", serve_ps},         {"suspend", serve_suspend}, {"resume", serve_resume},
+        {"drain", serve_drain}, {"retire", serve_retire}, {"stop", serve_stop},       {"reload", serve_reload},
     };
     for (size_t i = 0; i < COUNT(commands); i++)
         if (strcmp(text_of(request, "command"), commands[i].name) == 0)
@@ -205,8 +211,11 @@ static int review(const struct client *client, bool over, struct error *err)
         return error_set(err, ESRCH, "%s has ended", name);
     if (!workload->preloaded && !settled && mover_ready(CHECKPOINTER, err) < 0)
         return -1;
+    if (client->moving && move_check(workload, client->began, err) < 0)
+        return -1;
     if (resuming)
-        return settled && !policy->report.closed && (policy->report.state == STATE_RUNNING || !policy->resume_asked);
+        return settled && !policy->moving && !policy->report.closed &&
+               (policy->report.state == STATE_RUNNING || !policy->resume_asked);
     return settled && policy_reached(&node.policy, policy, client->target);
 }
 
@@ -218,9 +227,10 @@ static json_t *reply_for(const struct client *client)
     uint64_t copied = workload->copied - client->copied_before;
     /* Of a process that the driver has given back, we know only what it copied. */
     uint64_t total = resumed && !workload->preloaded ? copied : status_bytes_total(workload);
-    return json_pack("{ss ss sf sb sI sI so}",                                              //
+    return json_pack("{ss ss so sf sb sI sI so}",                                           //
                      "name", workload->spec.name,                                           //
                      "state", state_name(resumed ? STATE_RUNNING : status_state(workload)), //
+                     "gpus", status_gpus(workload),                                         //
                      "seconds", clock_seconds(clock_now() - client->began),                 //
                      "simulated", install_simulation() != NULL,                             //
                      "bytes_total", (json_int_t)total,                                      //

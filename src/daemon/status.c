@@ -51,6 +51,15 @@ static void explain_rival(const struct workload *workload, char *text, size_t si
                  own->terms.priority);
 }
 
+json_t *status_gpus(const struct workload *workload)
+{
+    json_t *gpus = json_array();
+    for (size_t gpu = 0; gpu < node.cards.count; gpu++)
+        if (workload->policy.report.use[gpu].present)
+            json_array_append_new(gpus, json_integer((json_int_t)gpu));
+    return gpus;
+}
+
 const char *status_wait_text(const struct workload *workload, char text[static REASON_SIZE])
 {
     static const char *const causes[] = {
@@ -125,12 +134,10 @@ static bool is_frozen(const struct workload *workload)
 
 static json_t *workload_json(const struct workload *workload)
 {
-    json_t *gpus = json_array(), *pids = json_array();
+    json_t *gpus = status_gpus(workload), *pids = json_array();
     uint64_t resident = 0, in_ram = 0, on_disk = 0;
     for (size_t gpu = 0; gpu < node.cards.count; gpu++) {
         const struct policy_use *use = &workload->policy.report.use[gpu];
-        if (use->present)
-            json_array_append_new(gpus, json_integer((json_int_t)gpu));
         resident += excess(use->movable, use->missing);
         MEMBERS_EACH (member, workload) {
             in_ram += member->footprints[gpu].in_ram;

@@ -7,6 +7,7 @@
 
 json_t *status_json(uid_t caller);
 
+json_t *status_gpus(const struct workload *workload);
 json_t *status_phases(const struct passage *passage);
 enum state status_state(const struct workload *workload);
 uint64_t status_bytes_total(const struct workload *workload);

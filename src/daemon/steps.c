@@ -139,7 +139,7 @@ static int record_release(struct workload *workload, struct error *err)
         return 0;
     release_measure(workload);
     MEMBERS_EACH (member, workload) {
-        if (member->taking_part && !member->in_driver && (member_present_anywhere(member) || !member->preloaded)) {
+        if (member->taking_part && !member->in_driver && release_includes(member)) {
             member->in_driver = true;
             member->driver = DRIVER_RUNNING;
         }
@@ -226,7 +226,7 @@ static bool restore(struct member *member)
     if (!member->in_driver || member->driver != DRIVER_CHECKPOINTED)
         return true;
     prefetch(member, true);
-    return drive(member, DRIVER_CHECKPOINTED, JOB_RESTORE);
+    return mover_restore(member);
 }
 
 static int check_restored(struct workload *workload, struct error *err)

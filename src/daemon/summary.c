@@ -1,6 +1,8 @@
 #include "daemon/summary.h"
 
 #include "daemon/agents.h"
+#include "daemon/move.h"
+#include "daemon/release.h"
 #include "daemon/service/services.h"
 #include "daemon/transition.h"
 
@@ -99,10 +101,11 @@ static struct policy_report report_for(const struct workload *workload)
     bool given_up = can_stop && workload->policy.suspends.failures >= FAILURES_BEFORE_STOP;
     struct policy_report report = {.can_park = !(workload->limits & LIMITS_PARK) && !given_up,
                                    .can_release = !(workload->limits & LIMITS_RELEASE) && !given_up,
+                                   .can_move = !move_limit(workload) && !given_up,
                                    .can_stop = can_stop,
                                    .holds_card = transition_measuring(workload)};
     enum state shallowest = STATE_RELEASED, deepest = STATE_RUNNING;
-    bool any = false;
+    bool any = false, left_out = false;
     MEMBERS_EACH (member, workload) {
         unsigned flags = member->report.flags;
         for (size_t gpu = 0; gpu < node.cards.count; gpu++)
@@ -122,8 +125,12 @@ static struct policy_report report_for(const struct workload *workload)
             any = true;
             shallowest = (enum state)lesser(shallowest, member_state(member));
             deepest = (enum state)greater(deepest, member_state(member));
+        } else {
+            left_out |= release_includes(member);
         }
     }
+    if (left_out)
+        shallowest = (enum state)lesser(shallowest, STATE_PARKED);
     /* A tree is caught between states when a daemon dies. If any of it needs a resume, all of it is parked. */
     report.state = !any                      ? STATE_RUNNING
                    : deepest >= STATE_PARKED ? (enum state)greater(shallowest, STATE_PARKED)

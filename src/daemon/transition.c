@@ -165,6 +165,8 @@ static void note_failure(struct workload *workload, const struct transition *tra
                  transition->error.text);
     workload->refusal = transition->error;
     workload->refusals += transition->by_hand;
+    if (action->target == STATE_RELEASED)
+        workload->release_failed_at = clock_now();
     /* Left in the queue, it would have others evicted for nothing. Its owner can still try `resume`. */
     if (resuming && transition->outcome == OUTCOME_LOST && workload->member_count) {
         workload_tell_policy(workload, (struct event){.kind = EVENT_HOLD, .state = workload->state_before});

@@ -62,6 +62,7 @@ struct workload *workload_create(const struct spec *spec, uid_t uid, struct proc
         workload_number_name(spec->name, number, workload->spec.name);
     workload->uid = uid;
     workload->preloaded = true;
+    workload->moved = gpu_map_identity();
     workload->policy.idle = spec->idle;
     terms_recall(workload);
     TAILQ_INIT(&workload->members);
@@ -151,6 +152,7 @@ struct member *member_create(struct workload *workload, struct process process)
     member->process = process;
     member->exit = watch_start(process_watch(process), member_ended, member);
     member->preloaded = workload->preloaded;
+    member->unrestored = member->unreported = gpu_map_identity();
     for (size_t i = 0; i < MAX_DEVICES; i++)
         member->gpus[i] = NO_GPU;
     TAILQ_INSERT_TAIL(&workload->members, member, sibling);

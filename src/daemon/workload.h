@@ -2,13 +2,13 @@
 #pragma once
 
 #include "base/process.h"
+#include "daemon/gpu_map.h"
 #include "daemon/measure.h"
 #include "daemon/node.h"
 #include "daemon/placing.h"
 #include "wire/mover.h"
 
 #define MAX_MEMBERS 1024 /* in one workload */
-#define NO_GPU (-1)
 
 /* A member on one GPU, as far as the daemon knows more than the member does. */
 struct footprint {
@@ -41,6 +41,8 @@ struct member {
     bool restoring;           /* recorded before a restore, and until the driver has said how it ended */
     unsigned failed_restores; /* in a row */
     struct footprint footprints[MAX_CARDS];
+    /* To where it has been moved: from the GPUs that its checkpoint was made on, and from those that it reports. */
+    struct gpu_map unrestored, unreported;
 
     /* In a transition. */
     bool taking_part;
@@ -88,6 +90,11 @@ struct workload {
     struct passage saves, suspends, resumes;
     struct measure measure;
     bool wait_told, prepared;
+
+    struct gpu_map moved; /* from the GPUs that its processes were first given */
+    bool move_refused;    /* by the driver */
+    int64_t moved_at, release_failed_at;
+    uint64_t moved_off; /* a bit for each GPU that it was on until then */
 };
 
 /* The body of either loop may destroy the item that it is at. */

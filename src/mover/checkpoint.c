@@ -37,14 +37,20 @@ static int lock(const struct job *job, struct error *err)
     return cuda_check(result, "cuCheckpointProcessLock", err);
 }
 
-static int restore(pid_t pid, struct error *err)
+static int restore(pid_t pid, int channel, struct error *err)
 {
+    struct gpu_pairs pairs = {0};
+    if (channel >= 0 && channel_receive(channel, &pairs, sizeof pairs, NULL, 0, 0) != 1)
+        return error_set(err, ECANCELED, "the daemon has not said where to restore it");
+    _Static_assert(sizeof(struct gpu_pair) == sizeof(CUcheckpointGpuPair), "both are two UUIDs");
+    CUcheckpointRestoreArgs arguments = {.gpuPairs = pairs.count ? (CUcheckpointGpuPair *)pairs.items : NULL,
+                                         .gpuPairsCount = pairs.count};
     /* Should the daemon die now, this keeps other workloads out of the room that it had reserved. */
     char path[PATH_MAX];
     snprintf(path, sizeof path, "%s/" RESTORE_LOCK, install_dir());
     AUTO(fd_close) int guard = open(path, O_RDONLY | O_CREAT | O_CLOEXEC, 0644);
     flock(guard, LOCK_SH | LOCK_NB);
-    return CUDA_CALL(err, cuCheckpointProcessRestore, pid, &(CUcheckpointRestoreArgs){0});
+    return CUDA_CALL(err, cuCheckpointProcessRestore, pid, &arguments);
 }
 
 /* The last daemon's mover may still be inside the driver for this process, and may stay there. */
@@ -57,7 +63,7 @@ static int await_predecessor(pid_t pid)
     return fd;
 }
 
-int checkpoint_step(const struct job *job, enum driver_state *state, struct error *err)
+int checkpoint_step(const struct job *job, int channel, enum driver_state *state, struct error *err)
 {
     *state = DRIVER_NO_CUDA;
     if (!cuda.cuCheckpointProcessGetState)
@@ -69,7 +75,7 @@ int checkpoint_step(const struct job *job, enum driver_state *state, struct erro
     else if (job->kind == JOB_CHECKPOINT)
         result = CUDA_CALL(err, cuCheckpointProcessCheckpoint, job->pid, &(CUcheckpointCheckpointArgs){0});
     else if (job->kind == JOB_RESTORE)
-        result = restore(job->pid, err);
+        result = restore(job->pid, channel, err);
     else if (job->kind == JOB_UNLOCK)
         result = CUDA_CALL(err, cuCheckpointProcessUnlock, job->pid, &(CUcheckpointUnlockArgs){0});
     static const enum driver_state leads_to[] = {[JOB_LOCK] = DRIVER_LOCKED,

@@ -5,4 +5,4 @@
 #include "wire/mover.h"
 
 /* Takes one step, and sets `state` to where that has left the process, whether or not it worked. */
-int checkpoint_step(const struct job *job, enum driver_state *state, struct error *err);
+int checkpoint_step(const struct job *job, int channel, enum driver_state *state, struct error *err);

@@ -106,7 +106,8 @@ void task_run(struct task *task)
     enum driver_state state = DRIVER_UNKNOWN;
     if (task->place)
         shelf_await(task->place, task->ticket);
-    int result = job->kind >= JOB_QUERY ? checkpoint_step(job, &state, &err) : run_on_gpu(task, &answer, &err);
+    int result =
+        job->kind >= JOB_QUERY ? checkpoint_step(job, task->channel, &state, &err) : run_on_gpu(task, &answer, &err);
 
     struct transfer_reply last = {.kind = REPLY_LAST, .outcome = outcome_of(result, &err)};
     snprintf(last.reason, sizeof last.reason, "%.*s", REASON_SIZE - 1, result < 0 ? err.text : "");

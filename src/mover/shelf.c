@@ -1,12 +1,17 @@
 #include "mover/shelf.h"
 
+#include "base/clock.h"
 #include "base/hostmem.h"
 #include "base/units.h"
 #include "mover/prefetch.h"
 #include "mover/spill.h"
 
 #include <errno.h>
+#include <fcntl.h>
+#include <sys/file.h>
 #include <sys/stat.h>
+
+#define HANDOVER_PATIENCE (2 * SECOND)
 
 static struct {
     pthread_mutex_t lock;
@@ -61,6 +66,7 @@ struct place *shelf_queue(uint64_t member, bool is_use, uint64_t *ticket)
     if (!place) {
         place = must_calloc(1, sizeof *place);
         place->member = member;
+        place->turn = -1;
         TAILQ_INSERT_TAIL(&shelf.places, place, link);
     } else if (is_use) {
         TAILQ_REMOVE(&shelf.places, place, link);
@@ -88,8 +94,13 @@ void shelf_release(struct place **releasing)
         prefetch_drop(place->image);
         image_close(&place->image);
     }
+    if (!place->image)
+        fd_close(&place->turn);
     account(place, 0);
     pthread_mutex_lock(&shelf.lock);
+    /* The next job may bring another image of a process that has moved. */
+    place->forgotten = false;
+    place->inode = place->image ? place->inode : 0;
     bool unused = ++place->served == place->tickets && !place->image;
     if (unused)
         TAILQ_REMOVE(&shelf.places, place, link);
@@ -130,6 +141,24 @@ static bool claim_inode(struct place *claimant, ino_t inode)
     return !place;
 }
 
+/*
+ * After a move, another GPU's mover may still be spilling the image. The lock needs a file description of our own. The
+ * wait is bounded because the process may have moved on again, and then the image is not ours to have.
+ */
+static bool await_last_mover(struct place *place, int image_fd)
+{
+    /* Opening anything but a memfd again could have effects, and image_open() refuses it. */
+    if (fcntl(image_fd, F_GET_SEALS) < 0)
+        return true;
+    char path[32];
+    snprintf(path, sizeof path, "/proc/self/fd/%d", image_fd);
+    place->turn = open(path, O_RDONLY | O_CLOEXEC);
+    for (int64_t deadline = clock_now() + HANDOVER_PATIENCE; clock_now() < deadline; clock_sleep(MILLISECOND))
+        if (flock(place->turn, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK)
+            return true;
+    return false;
+}
+
 void shelf_forget(struct place *place)
 {
     place->forgotten = true;
@@ -142,7 +171,7 @@ int shelf_attach(struct place *place, int image_fd, int spill_fd, struct error *
     struct stat file;
     if (fstat(fd, &file) < 0 || (place->image && place->inode != file.st_ino) || (spill >= 0 && !spill_is_ours(spill)))
         return error_set(err, EINVAL, "it sent a file that is not its image");
-    if (!claim_inode(place, file.st_ino))
+    if (!claim_inode(place, file.st_ino) || (!place->image && !await_last_mover(place, fd)))
         return error_set(err, ECANCELED, "its image is still being put away");
     if (!place->image && image_open(fd_steal(&fd), fd_steal(&spill), &place->image, err) < 0)
         return -1;

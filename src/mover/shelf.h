@@ -21,6 +21,7 @@ struct place {
     enum rank rank;
     bool forgotten;
     ino_t inode;   /* of its image */
+    int turn;      /* locked while its image is open */
     bool resting;  /* its job only waits for a lane, so others may take memory from it */
     bool borrowed; /* and one is doing so */
     TAILQ_ENTRY(place) link;

@@ -4,12 +4,18 @@
 
 #include <errno.h>
 
-static void card_add(struct cards *cards, nvmlDevice_t handle, bool mig)
+static bool identify(nvmlDevice_t handle, char uuid[static NVML_DEVICE_UUID_V2_BUFFER_SIZE], struct gpu_id *id)
 {
-    struct card card = {.handle = handle, .mig = mig};
+    return nvml.nvmlDeviceGetUUID(handle, uuid, NVML_DEVICE_UUID_V2_BUFFER_SIZE) == NVML_SUCCESS &&
+           gpu_id_parse(uuid, id);
+}
+
+static void card_add(struct cards *cards, nvmlDevice_t gpu, nvmlDevice_t handle)
+{
+    struct card card = {.handle = handle, .mig = handle != gpu};
     nvmlMemory_t memory;
-    if (cards->count == MAX_CARDS || nvml.nvmlDeviceGetUUID(handle, card.uuid, sizeof card.uuid) != NVML_SUCCESS ||
-        !gpu_id_parse(card.uuid, &card.id) || nvml.nvmlDeviceGetMemoryInfo(handle, &memory) != NVML_SUCCESS)
+    if (cards->count == MAX_CARDS || !identify(gpu, card.uuid, &card.whole) || !identify(handle, card.uuid, &card.id) ||
+        nvml.nvmlDeviceGetMemoryInfo(handle, &memory) != NVML_SUCCESS)
         return;
     nvml.nvmlDeviceGetName(handle, card.name, sizeof card.name);
     card.total = memory.total;
@@ -20,14 +26,14 @@ static void cards_add_gpu(struct cards *cards, nvmlDevice_t gpu)
 {
     unsigned mode, pending, instances = 0;
     if (nvml.nvmlDeviceGetMigMode(gpu, &mode, &pending) != NVML_SUCCESS || mode != NVML_DEVICE_MIG_ENABLE) {
-        card_add(cards, gpu, false);
+        card_add(cards, gpu, gpu);
         return;
     }
     nvml.nvmlDeviceGetMaxMigDeviceCount(gpu, &instances);
     nvmlDevice_t instance;
     for (unsigned i = 0; i < instances; i++)
         if (nvml.nvmlDeviceGetMigDeviceHandleByIndex(gpu, i, &instance) == NVML_SUCCESS)
-            card_add(cards, instance, true);
+            card_add(cards, gpu, instance);
 }
 
 int cards_find(struct cards *cards, struct error *err)
@@ -39,6 +45,7 @@ int cards_find(struct cards *cards, struct error *err)
     nvml.nvmlSystemGetDriverVersion(cards->driver, sizeof cards->driver);
     nvml.nvmlSystemGetCudaDriverVersion_v2(&version);
     cards->has_checkpoint = version >= 12080; /* CUDA 12.8, which is driver 570 */
+    cards->has_moves = version >= 13000;      /* driver 580 */
 
     unsigned count = 0;
     nvml.nvmlDeviceGetCount_v2(&count);
@@ -47,6 +54,22 @@ int cards_find(struct cards *cards, struct error *err)
         if (nvml.nvmlDeviceGetHandleByIndex_v2(i, &gpu) == NVML_SUCCESS)
             cards_add_gpu(cards, gpu);
     return cards->count ? 0 : error_set(err, ENODEV, "the NVIDIA driver shows no GPU whose memory can be read");
+}
+
+int cards_lookup(const struct cards *cards, struct span word)
+{
+    int found = NO_GPU, matches = 0;
+    for (int gpu = 0; gpu < (int)cards->count; gpu++) {
+        char index[12];
+        snprintf(index, sizeof index, "%d", gpu);
+        const char *uuid = cards->items[gpu].uuid;
+        if (span_is(word, index) || (word.size > strlen("GPU-") && word.size <= strlen(uuid) &&
+                                     strncasecmp(uuid, word.bytes, word.size) == 0)) {
+            found = gpu;
+            matches++;
+        }
+    }
+    return matches == 1 ? found : NO_GPU;
 }
 
 bool card_free(const struct card *card, uint64_t *bytes)

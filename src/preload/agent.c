@@ -109,6 +109,7 @@ static enum outcome carry_out(struct order *order)
         return hand_to_driver();
     case COMMAND_FROM_DRIVER:
         self.in_driver = false;
+        self_identify_devices();
         return OUTCOME_DONE;
     case COMMAND_LOAD:
         return transfer_load(order);

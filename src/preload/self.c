@@ -11,6 +11,7 @@
 #include "preload/link.h"
 #include "preload/room.h"
 #include "preload/transfer.h"
+#include "preload/visible.h"
 
 #include <fcntl.h>
 #include <signal.h>
@@ -153,15 +154,29 @@ static void on_exit_begin(void)
     self_unlock();
 }
 
-static bool device_describe(struct device *device, int ordinal)
+static bool identify(int ordinal, struct gpu_id *id)
 {
     CUuuid uuid;
+    if (driver.cuDeviceGetUuid_v2(&uuid, ordinal) != CUDA_SUCCESS)
+        return false;
+    memcpy(id, &uuid, sizeof uuid);
+    return true;
+}
+
+void self_identify_devices(void)
+{
+    for (int i = 0; i < self.device_count; i++)
+        identify(i, &self.devices[i].report.id);
+}
+
+static bool device_describe(struct device *device, int ordinal)
+{
+    struct gpu_id id;
     size_t total;
-    if (driver.cuDeviceGetUuid_v2(&uuid, ordinal) != CUDA_SUCCESS ||
-        driver.cuDeviceTotalMem_v2(&total, ordinal) != CUDA_SUCCESS)
+    if (!identify(ordinal, &id) || driver.cuDeviceTotalMem_v2(&total, ordinal) != CUDA_SUCCESS)
         return false;
     *device = (struct device){.total = total, .image = -1, .spill = -1, .report.shown = spec_shown(&self.spec, total)};
-    memcpy(&device->report.id, &uuid, sizeof uuid);
+    device->report.id = device->first_id = id;
     device->limits = device_limits(ordinal, driver.cuDeviceGetAttribute, driver.cuMemGetAllocationGranularity);
     device->movable = !(device->limits & LIMITS_PARK);
     device->rdma_capable = device_attribute_is(driver.cuDeviceGetAttribute,
@@ -204,7 +219,9 @@ CUresult hook_init(unsigned flags)
     /* Libraries call it again and again, also while the process is released. */
     if (self_managed() && flags == 0)
         return CUDA_SUCCESS;
+    visible_begin();
     CUresult result = REAL(cuInit)(flags);
+    visible_end();
     if (result != CUDA_SUCCESS)
         return result;
     /* Outside the once: these take the loader's lock, which a second caller may hold. */

@@ -14,6 +14,7 @@
 /* One of the process's GPUs, by its CUDA ordinal. */
 struct device {
     struct device_report report;
+    struct gpu_id first_id; /* before any move */
     uint64_t total;
     uint64_t siblings; /* what the workload's other processes have taken of the shown size */
     uint64_t disowned; /* freed heap memory that the GPU may still be using */
@@ -91,6 +92,9 @@ void self_rest(int64_t duration);
 
 /* Wakes every waiting thread, and the agent, which tells the daemon. */
 void self_changed(void);
+
+/* After a restore, which may have put other GPUs behind the same ordinals. */
+void self_identify_devices(void);
 
 unsigned self_limits(void);
 

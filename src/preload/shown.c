@@ -34,6 +34,20 @@ CUresult hook_memory_info(size_t *available, size_t *total)
     return CUDA_SUCCESS;
 }
 
+/* A program goes on asking about the GPU that it has moved away from. */
+static const struct device *device_with(const struct gpu_id *id)
+{
+    const struct device *found = NULL;
+    self_lock();
+    for (const struct device *device = self.devices; device < self.devices + self.device_count; device++)
+        if (gpu_id_equal(&device->report.id, id)
+                ? !found || device->report.present
+                : gpu_id_equal(&device->first_id, id) && (!found || !found->report.present))
+            found = device;
+    self_unlock();
+    return found;
+}
+
 /* `card` is the size that CUDA gives for it, which leaves out what the driver reserves. */
 static nvmlMemory_t nvml_view(nvmlDevice_t handle, uint64_t card)
 {
@@ -41,10 +55,11 @@ static nvmlMemory_t nvml_view(nvmlDevice_t handle, uint64_t card)
     char uuid[NVML_DEVICE_UUID_V2_BUFFER_SIZE];
     struct gpu_id id;
     nvmlMemory_t view = {.total = spec_shown(&self.spec, card)};
-    if (self_managed() && get_uuid && get_uuid(handle, uuid, sizeof uuid) == NVML_SUCCESS && gpu_id_parse(uuid, &id))
-        for (const struct device *device = self.devices; device < self.devices + self.device_count; device++)
-            if (gpu_id_equal(&device->report.id, &id))
-                view = (nvmlMemory_t){.total = device->report.shown, .used = taken(device)};
+    bool known =
+        self_managed() && get_uuid && get_uuid(handle, uuid, sizeof uuid) == NVML_SUCCESS && gpu_id_parse(uuid, &id);
+    const struct device *device = known ? device_with(&id) : NULL;
+    if (device)
+        view = (nvmlMemory_t){.total = device->report.shown, .used = taken(device)};
     view.free = view.total - view.used;
     return view;
 }

@@ -58,6 +58,7 @@ enum report_flag {
     REPORT_RETURNED = 1 << 7,         /* it has returned some, and needs COMMAND_BORROW */
     REPORT_OPEN = 1 << 8,             /* calls pass, and no save so far will be relied on */
     REPORT_WANTS_COMPACTION = 1 << 9, /* a call waits for a park and a resume to close the holes in its memory */
+    REPORT_FOLLOWS_MOVES = 1 << 10,   /* it reads its GPUs' UUIDs again at COMMAND_FROM_DRIVER */
 };
 
 struct device_report {

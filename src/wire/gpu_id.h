@@ -5,6 +5,8 @@
 #include <stdint.h>
 #include <string.h>
 
+#define MAX_CARDS 64
+
 struct gpu_id {
     uint8_t bytes[16];
 };

@@ -26,11 +26,11 @@ enum job_kind {
     JOB_PREFETCH, /* copy up to `bytes` of the image to the card for the load that follows; with 0, undo that */
     JOB_RANK,     /* `bytes` is an enum rank; a save or a load sets it back to RANK_NORMAL */
     JOB_TRIM,     /* spill until the images fit the allowance */
-    JOB_FORGET,   /* the image's process is gone */
+    JOB_FORGET,   /* the image's process is gone, or has moved to another GPU */
     JOB_QUERY,
     JOB_LOCK,
     JOB_CHECKPOINT,
-    JOB_RESTORE,
+    JOB_RESTORE, /* onto other GPUs if it comes with a channel, which holds a struct gpu_pairs */
     JOB_UNLOCK,
 };
 
@@ -43,6 +43,14 @@ struct job {
     uint64_t bytes;
     uint64_t background; /* JOB_SAVE: nobody waits for it */
     int64_t timeout;     /* JOB_LOCK */
+};
+
+/* The driver wants every GPU of the machine, whether or not the process can see it. */
+struct gpu_pairs {
+    uint32_t count;
+    struct gpu_pair {
+        struct gpu_id from, to;
+    } items[MAX_CARDS];
 };
 
 enum answer_kind {

@@ -72,11 +72,14 @@ class Machine:
     def wait_for_call(self, name):
         wait_until(lambda: name in self.calls(), f"a call of {name}")
 
-    def card(self, index=0):
+    def cards(self):
         """The simulator's own counters, which owe nothing to the product."""
         result = self.execute([self.build / "sim/sim-stat"])
         assert result.returncode == 0, result.stderr
-        return json.loads(result.stdout)["cards"][index]
+        return json.loads(result.stdout)["cards"]
+
+    def card(self, index=0):
+        return self.cards()[index]
 
     def used_by(self, pid, index=0):
         return sum(process["used"] for process in self.card(index)["processes"] if process["pid"] == pid)

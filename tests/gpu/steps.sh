@@ -7,7 +7,7 @@ SKIPPED=77
 # Name and seconds allowed, with the most telling first in case time runs out.
 steps=(
     doctor:20 alone:30 parked:60 released:90 routes:60 driver_only:60 graphs:30 oversubscribed:90 kills:120 outsider:60
-    gateway:60 weights:40 sharing:40 pools:30 spill:60 gpu_copies:30 two_gpus:40 demo:60 gate:30 large:150
+    gateway:60 weights:40 sharing:40 pools:30 spill:60 gpu_copies:30 two_gpus:40 move:60 move_masked:60 demo:60 gate:30 large:150
     probe:150 torch_training:90 torch_expandable:90 torch_async:90 torch_shared:90 torch_graphs:90
     jax:90 cupy:60 triton:90
 )
@@ -372,6 +372,36 @@ step_two_gpus() {
     tell a "alloc a plain 64M" "fill a seed 1" "gpu 1" "peer 0" "alloc b plain 64M" "fill b seed 2" "add a 1"
     cycle a parked
     tell a "add a 2" verify
+}
+
+# To the second GPU and off it again. A move that fails must still leave every byte intact.
+checked_move() {
+    need_driver_checkpoint
+    start_daemon
+    start_workload a
+    tell a "alloc a plain $size" "fill a seed 1" "alloc small plain 64K" "fill small seed 2" capture "add a 1" end-capture
+    local outcome
+    outcome=$(gpudoze resume a --gpu 1 --json 2>&1) || {
+        tell a replay verify
+        [[ $outcome =~ no\ GPU|same\ model|older\ than ]] && skip "$outcome"
+        fail "$outcome"
+    }
+    echo "$outcome"
+    tell a replay verify
+    cycle a released
+    gpudoze drain 1 --json
+    tell a replay verify
+}
+
+step_move() {
+    unset CUDA_VISIBLE_DEVICES
+    checked_move
+}
+
+# NVIDIA does not promise this, and every workload that gpudoze places depends on it.
+step_move_masked() {
+    export CUDA_DEVICE_ORDER=PCI_BUS_ID CUDA_VISIBLE_DEVICES=0
+    checked_move
 }
 
 step_demo() {

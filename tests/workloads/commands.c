@@ -199,6 +199,12 @@ static bool run_nvml(const struct call *call)
     return query_nvml();
 }
 
+static bool run_count(const struct call *call)
+{
+    (void)call;
+    return query_count();
+}
+
 static bool run_poll(const struct call *call)
 {
     (void)call;
@@ -362,6 +368,7 @@ static const struct command {
     int flags;
 } commands[] = {
     {"pid", "", ": say the PID, without using CUDA", run_init, NO_CUDA | IN_LOAD},
+    {"count", "", ": say how many GPUs it sees, without making a context", run_count, NO_CUDA},
     {"init", "", ": make the context, as any CUDA command would", run_init, IN_LOAD},
     {"gpu", "nW", "INDEX [created]: use this GPU, by its primary context or a created one", run_gpu, NO_CUDA},
     {"peer", "nW", "INDEX [off]: enable access to that GPU's memory, or disable it", run_peer, 0},

@@ -84,6 +84,15 @@ static bool finished(CUresult result, const char *call, const char *key)
     return result == CUDA_ERROR_NOT_READY || driver_succeeded(result, call);
 }
 
+bool query_count(void)
+{
+    int count;
+    if (!CU(cuInit, 0) || !CU(cuDeviceGetCount, &count))
+        return false;
+    say("gpus=%d", count);
+    return true;
+}
+
 bool query_poll(void)
 {
     int number;

@@ -9,3 +9,4 @@ bool query_nvml(void);
 
 /* What an event loop or a metrics thread asks again and again, none of which touches device memory. */
 bool query_poll(void);
+bool query_count(void);
