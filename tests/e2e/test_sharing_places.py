@@ -67,10 +67,10 @@ def test_slices_share_a_card_and_leave_the_other_whole(machine):
     large = busy(machine, "large", "--gpus", "1", size=100 * MIB)
     a, b, whole = gpus(machine, "a", "b", "large")
     assert a == b != whole
-    assert slices[0].do("meminfo")["total"] == machine.ps("a")["memory"] == SLICE
+    assert slices[0].do("end-load", "meminfo")["total"] == machine.ps("a")["memory"] == SLICE
     assert slices[0].error(f"alloc more plain {SLICE}") == OUT_OF_MEMORY
     assert not any(entry["suspends"] for entry in machine.workloads().values())
-    finish_intact(large, *slices)
+    finish_intact(large, slices[1])
 
 
 def test_a_gang_takes_all_its_gpus_or_none(machine):

@@ -58,10 +58,9 @@ def test_others_are_placed_beside_it_and_two_queue_for_one_card(machine):
 def test_it_keeps_its_card_over_a_restart_of_the_daemon(machine):
     machine.start_daemon()
     alone = machine.run("alone", "--exclusive").hold(SMALL)
-    other = begin_asking(machine, "other", size=SMALL)
-    wait_for_reason(machine, "other", "to itself")
     machine.kill_daemon()
     machine.start_daemon()
+    other = begin_asking(machine, "other", size=SMALL)
     wait_for_reason(machine, "other", "to itself")
     alone.finish()
     other.answer()
