@@ -145,7 +145,7 @@ static int read_services(struct reading *reading, const struct item *services, c
             return error_wrap(reading->err, "%.60s", item->key);
         struct error err;
         if (teams_check_terms(config, reading->cards, &service->terms, service->memory, &err) < 0)
-            return schema_refuse(reading, item, "%s", err.text);
+            return schema_refuse(reading, item, "%.60s: %s", item->key, err.text);
         if (service->port.address.size)
             config->gateway.ports[config->gateway.port_count++] = service->port;
     }
