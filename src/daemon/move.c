@@ -101,6 +101,7 @@ static void shift_member(struct member *member, const struct gpu_map *map)
 static void shift_workload(struct workload *workload, const struct gpu_map *map)
 {
     gpu_map_extend(&workload->moved, map);
+    workload->policy.allowed = gpu_map_mask(map, workload->policy.allowed);
     placing_follow_move(workload, map);
 }
 

@@ -261,11 +261,12 @@ class Machine:
         """Starts one without gpudoze."""
         return self._program("outside", [self.tool("workload")], env=self.without_gpudoze() | (env or {}), **options)
 
-    def tree(self, name, count, *flags, pass_fds=()):
-        """Starts a shell with that many scriptable children: as one workload, or without gpudoze if name is None."""
+    def tree(self, name, count, *flags, pass_fds=(), prefix=""):
+        """Starts a shell with that many scriptable children: as one workload, or without gpudoze if name is None.
+        `prefix` comes before each child's command, and can use its number, $i."""
         pipes = [(os.pipe(), os.pipe()) for _ in range(count)]
         theirs = [(commands[0], answers[1]) for commands, answers in pipes]
-        script = "".join(f'"$0" <&{stdin} >&{stdout} & ' for stdin, stdout in theirs) + "wait"
+        script = "".join(f'i={i}; {prefix} "$0" <&{ends[0]} >&{ends[1]} & ' for i, ends in enumerate(theirs)) + "wait"
         argv = [*(self._under_gpudoze(name, flags) if name else []), "bash", "-c", script, self.tool("workload")]
         inherited = list(itertools.chain(*theirs))
         env = None if name else self.without_gpudoze()

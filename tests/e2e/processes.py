@@ -79,6 +79,11 @@ def stop(pid):
     wait_until_stopped(pid)
 
 
+def environment(pid):
+    """As the process was started with it."""
+    return dict(pair.split("=", 1) for pair in Path(f"/proc/{pid}/environ").read_text().split("\0") if "=" in pair)
+
+
 def open_files(pid):
     """Maps /proc/PID/fd/N to what it names."""
     files = {}

@@ -54,6 +54,19 @@ def test_a_held_workload_moves_twice_without_a_resume_and_across_a_restart(machi
     assert_on(machine, program, 3 - first)
 
 
+def test_a_service_answers_throughout(gateway, machine):
+    machine.simulate(cards=2)
+    gateway.start({"a": gateway.model(SMALL, gpus=1)})
+    gateway.ask("a")
+    [gpu] = machine.ps("a")["gpus"]
+    draining = machine.begin("drain", gpu)
+    while draining.poll() is None:
+        gateway.ask("a", gpu="sync")
+    gateway.ask("a")
+    assert (draining.returncode, machine.ps("a")["gpus"]) == (0, [1 - gpu])
+    assert len(gateway.journal("started")) == 1
+
+
 def test_it_lasts_until_it_is_undone(machine):
     machine.simulate(cards=2)
     machine.start_daemon()

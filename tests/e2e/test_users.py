@@ -74,6 +74,11 @@ def test_another_user_cannot_see_suspend_or_resume_a_workload(shared):
     program.do("verify")
 
 
+def test_only_the_daemons_owner_may_drain(shared):
+    assert "only root" in shared.refusal("drain", "0", **account(ALICE))
+    assert not shared.json("ps")["gpus"][0]["drained"]
+
+
 def test_another_users_process_cannot_be_suspended_through_the_driver(shared):
     program = shared.outside(**account(ALICE)).hold(SMALL)
     shared.refusal("suspend", program.pid, **account(BOB))

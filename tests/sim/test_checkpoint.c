@@ -179,7 +179,10 @@ static void an_exported_handle_comes_back_as_a_separate_copy(void)
 
 static void a_restore_can_move_to_another_card(void)
 {
+    /* The pairs must cover even a card that it cannot see. */
+    setenv("CUDA_VISIBLE_DEVICES", "0", 1);
     struct peer target = start_target();
+    unsetenv("CUDA_VISIBLE_DEVICES");
     OK(cuInit(0));
     CUuuid first, second;
     OK(cuDeviceGetUuid_v2(&first, 0));
