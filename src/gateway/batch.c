@@ -82,7 +82,7 @@ struct upstream *batch_upstream(const struct batch *batch)
     return batch->whole->upstream;
 }
 
-void batch_set_stage(struct batch *batch, enum stage stage)
+void batch_set_stage(struct batch *batch, enum request_stage stage)
 {
     for (size_t i = 0; i < share_count(batch); i++)
         if (share_at(batch, i)->request)

@@ -17,7 +17,7 @@ bool batch_ripe(const struct batch *batch, const struct backend *backend);
 struct request *batch_seal(struct batch *batch);
 
 /* For its parts. */
-void batch_set_stage(struct batch *batch, enum stage stage);
+void batch_set_stage(struct batch *batch, enum request_stage stage);
 
 /* A batch ends with the last of its parts. */
 void batch_leave(struct request *request);

@@ -58,7 +58,7 @@ struct request {
     bool batchable;
 
     struct route *route;
-    enum stage stage;
+    enum request_stage stage;
     bool queued;
     TAILQ_ENTRY(request) link;
     struct batch *batch; /* that it is a part of, or that it is */

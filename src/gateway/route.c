@@ -142,7 +142,7 @@ static struct backend *backend_with_room(struct route *route)
     return best;
 }
 
-void route_set_stage(struct request *request, enum stage stage)
+void route_set_stage(struct request *request, enum request_stage stage)
 {
     struct route *route = request->route;
     if (request->connection && !request->passive) {

@@ -12,7 +12,7 @@
 
 struct request;
 
-enum stage { STAGE_NONE, STAGE_WAITING, STAGE_SENT };
+enum request_stage { STAGE_NONE, STAGE_WAITING, STAGE_SENT };
 
 /* What refers to a backend, and may outlive it. */
 struct tie {
@@ -87,7 +87,7 @@ void route_leave(struct request *request);
 /* Each takes a request that has joined. */
 void route_submit(struct request *request);
 void route_enqueue(struct request *request, bool first);
-void route_set_stage(struct request *request, enum stage stage);
+void route_set_stage(struct request *request, enum request_stage stage);
 
 /* The least busy of those that are open; or, with `or_up`, of those that are up. NULL if there is none. */
 struct backend *route_any_backend(struct route *route, bool or_up);

@@ -1,0 +1,117 @@
+/*
+ * Which jobs start, and when: stages, retries, staleness and places. No I/O and no clock; times are the wall clock's,
+ * since they are stored.
+ *
+ * Stages that `after` links make a pipeline, which works in rounds. A round begins when the pipeline is at rest and a
+ * stage is stale, and makes that stage and those after it due. So no stage rewrites what a later one is reading, and
+ * one that is always stale cannot starve the others.
+ *
+ * That a stage is due follows from an earlier one's being due or running. A caller that stores the changed stages one
+ * by one, in the order of the list, may therefore die at any point, if it steps and stores before it reports an exit.
+ */
+#pragma once
+
+#include "base/clock.h"
+#include "policy/terms.h"
+
+#include <sys/queue.h>
+
+#define STAGES_MOST_RUNNING 512
+#define STAGES_PER_GPU 8          /* the default of `places` */
+#define STAGES_LOAD_PER_GPU 4     /* how many that each want a whole GPU take turns on it */
+#define STAGE_WARMUP (3 * SECOND) /* for so long, one that has not reached a GPU is taken to be about to */
+#define STAGE_FIRST_PAUSE SECOND
+#define STAGE_LONGEST_PAUSE (5 * MINUTE)
+#define STAGE_NO_STATUS 125 /* of one that was skipped or cancelled, and has no failure of its own */
+
+enum verdict { VERDICT_NONE, VERDICT_SUCCEEDED, VERDICT_FAILED, VERDICT_SKIPPED, VERDICT_CANCELLED, VERDICT_COUNT };
+
+enum stage_wait {
+    STAGE_WAITS_NOT,
+    STAGE_WAITS_EARLIER,  /* for `blocker` to run */
+    STAGE_WAITS_SUCCESS,  /* for `blocker`, whose last round has not succeeded, to run again */
+    STAGE_WAITS_ROUND,    /* it is stale, and `blocker` is still in the last round */
+    STAGE_WAITS_STALE,    /* it is up to date */
+    STAGE_WAITS_PAUSE,    /* until `not_before` */
+    STAGE_WAITS_PLACE,    /* as many run as may */
+    STAGE_WAITS_GPU_LOAD, /* enough take turns on the GPUs already */
+};
+
+/* All that must be stored. A new stage has only `due`. */
+struct stage_progress {
+    bool due, running;
+    bool stopped; /* by its user */
+    bool ended;   /* it will never run again */
+    enum verdict verdict;
+    int status;
+    uint64_t verdicts, runs;
+    unsigned failures; /* in this round */
+    int64_t began, finished, not_before;
+    int64_t stale_at; /* by `every` */
+};
+
+struct stage {
+    /* The caller's to set. */
+    unsigned user;
+    struct terms terms;
+    double load; /* in GPUs */
+    int64_t submitted;
+    unsigned retries;
+    int64_t every; /* 0 for never */
+    bool has_inputs;
+    struct stage **after;
+    size_t after_count;  /* becomes 0 when it ends */
+    bool inputs_changed; /* since its last start, which clears it */
+    bool on_gpu;         /* it runs, and uses a GPU or waits for one */
+
+    struct stage_progress progress;
+    bool changed; /* the progress has; the caller clears it */
+
+    /* As of the last step. */
+    enum stage_wait wait;
+    struct stage *blocker;
+    struct stage *pipeline; /* the same for all in it */
+    bool needed;            /* one that has not ended comes after it */
+
+    /* Only within a step. */
+    struct stage *busy, *behind;
+    uint64_t visit;
+    TAILQ_ENTRY(stage) link;
+};
+
+struct stages {
+    size_t gpu_count;
+    size_t places;                      /* 0 for the default */
+    bool closed;                        /* nothing is to start */
+    TAILQ_HEAD(stage_list, stage) list; /* after a step, each follows those that it comes after */
+    bool sorted;
+    uint64_t visits;
+};
+
+#define STAGES_EACH(item, of) for (struct stage *item = TAILQ_FIRST(&(of)->list); item; (item) = TAILQ_NEXT(item, link))
+
+static inline bool stage_at_rest(const struct stage *stage)
+{
+    return !stage->progress.due && !stage->progress.running;
+}
+
+size_t stages_places(const struct stages *stages);
+
+void stages_add(struct stages *stages, struct stage *stage);
+
+/* Of one that has ended. Those that come after it come after `heir` instead; without one, there must be none. */
+void stages_remove(struct stages *stages, struct stage *stage, struct stage *heir);
+
+/* Whether `stage` is `earlier`, or comes after it however indirectly. */
+bool stages_follows(struct stages *stages, struct stage *stage, const struct stage *earlier);
+
+/* A stage is to be started when this has made it `running`. Returns when to step again if nothing happens. */
+int64_t stages_step(struct stages *stages, int64_t now);
+
+void stage_note_exit(struct stage *stage, int status, int64_t now);
+
+/* It was `running`, but its command has not been started and never will be. */
+void stage_note_false_start(struct stage *stage, int64_t now);
+
+/* One that runs is the caller's to end. */
+void stage_stop(struct stage *stage);
