@@ -26,6 +26,14 @@ static inline int64_t clock_now(void)
     return now.tv_sec * SECOND + now.tv_nsec;
 }
 
+/* Since 1970, for what is stored. It may jump. */
+static inline int64_t clock_wall(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    return now.tv_sec * SECOND + now.tv_nsec;
+}
+
 static inline struct timespec clock_timespec(int64_t time)
 {
     return (struct timespec){.tv_sec = time / SECOND, .tv_nsec = time % SECOND};

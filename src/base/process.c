@@ -60,6 +60,14 @@ bool process_inspect(pid_t pid, struct process_info *info)
     return true;
 }
 
+const char *boot_id(void)
+{
+    static char id[64];
+    if (!*id)
+        file_read(id, sizeof id, "/proc/sys/kernel/random/boot_id");
+    return id;
+}
+
 bool process_alive(struct process process)
 {
     struct process_info info;

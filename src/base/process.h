@@ -25,6 +25,9 @@ struct process_info {
     int64_t cpu;       /* the time that it has used, with the children that it has waited for */
 };
 
+/* A stored process is the same one only if this is. */
+const char *boot_id(void);
+
 /* False if there is no such process, or only its zombie. */
 bool process_inspect(pid_t pid, struct process_info *info);
 bool process_alive(struct process process);

@@ -15,6 +15,8 @@
 
 #define LOG_NAME "daemon.log"
 #define LOG_KEPT_UP_TO (10 * MIB)
+#define AWAIT_INTERVAL (100 * MILLISECOND)
+#define AWAIT_TOLD_AFTER (15 * SECOND)
 #define START_PATIENCE (20 * SECOND)
 
 static int log_open(struct error *err)
@@ -65,6 +67,12 @@ static int daemon_connect(enum daemon_need need, struct error *err)
         int channel = channel_connect(install_dir(), CONTROL_SOCKET, SOCK_STREAM);
         if (channel >= 0)
             return channel;
+        if (need == DAEMON_AWAIT) {
+            if (attempts == AWAIT_TOLD_AFTER / AWAIT_INTERVAL)
+                fprintf(stderr, "gpudoze: waiting for a daemon in %s\n", install_dir());
+            clock_sleep(AWAIT_INTERVAL);
+            continue;
+        }
         if (errno == EPERM)
             return error_set(err, EPERM, "the daemon in %s is run by another user, not by you or root", install_dir());
         if (errno == EACCES)
@@ -104,7 +112,7 @@ int daemon_ask(json_t *request, enum daemon_need need, json_t **reply, struct er
     json_auto_t *answer = NULL;
     int result = exchange(line, need, &answer, err);
     /* A daemon that started by itself may have been on its way out. Every request can safely be made twice. */
-    if (result < 0 && err->code == ECONNRESET)
+    for (bool again = true; again && result < 0 && err->code == ECONNRESET; again = need == DAEMON_AWAIT)
         result = exchange(line, need, &answer, err);
     if (result < 0)
         return -1;

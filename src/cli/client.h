@@ -5,7 +5,11 @@
 
 #include <jansson.h>
 
-enum daemon_need { DAEMON_IF_RUNNING, DAEMON_START };
+enum daemon_need {
+    DAEMON_IF_RUNNING,
+    DAEMON_START,
+    DAEMON_AWAIT, /* for as long as it takes, and through any number of restarts */
+};
 
 /* Takes the request. Fails with ECONNREFUSED if there is no daemon and none is to be started. */
 int daemon_ask(json_t *request, enum daemon_need need, json_t **reply, struct error *err);

@@ -47,6 +47,24 @@ bool flag_repeated(const struct invocation *invocation, const char *name)
     return invocation->repeated[flag_index(invocation->command, name)];
 }
 
+struct given {
+    const char *name, *value;
+};
+
+const char *flag_at(const struct invocation *invocation, const char *name, size_t index)
+{
+    const struct given *given = BUFFER_ITEMS(&invocation->given, struct given);
+    for (size_t i = 0; i < BUFFER_COUNT(&invocation->given, struct given); i++)
+        if (strcmp(given[i].name, name) == 0 && index-- == 0)
+            return given[i].value;
+    return NULL;
+}
+
+static void invocation_free(struct invocation *invocation)
+{
+    buffer_free(&invocation->given);
+}
+
 static const char *flag_text(const struct flag *flag, char text[static 64])
 {
     snprintf(text, 64, "--%s%s%s", flag->name, flag->value ? " " : "", flag->value ? flag->value : "");
@@ -88,7 +106,7 @@ int command_invoke(const struct subcommand *command, int argc, char **argv)
     for (int i = 0; command->flags[i].name; i++)
         options[i + 1] = (struct option){command->flags[i].name, command->flags[i].value != NULL, NULL, FIRST_FLAG + i};
     bool command_line = command->operands && strstr(command->operands, "COMMAND");
-    struct invocation invocation = {.command = command};
+    AUTO(invocation_free) struct invocation invocation = {.command = command};
     for (int option; (option = getopt_long(argc, argv, command_line ? "+:h" : ":h", options, NULL)) != -1;) {
         if (option == 'h')
             return help(command);
@@ -97,6 +115,8 @@ int command_invoke(const struct subcommand *command, int argc, char **argv)
                           optopt > 0 && optopt < FIRST_FLAG ? (char[]){'-', (char)optopt, '\0'} : argv[optind - 1]);
         invocation.repeated[option - FIRST_FLAG] = invocation.values[option - FIRST_FLAG] != NULL;
         invocation.values[option - FIRST_FLAG] = optarg ? optarg : "";
+        *BUFFER_PUSH(&invocation.given, struct given) =
+            (struct given){command->flags[option - FIRST_FLAG].name, optarg};
     }
     invocation.operands = argv + optind;
     int allowed = !command->operands ? 0 : strstr(command->operands, "...") ? argc : 1;

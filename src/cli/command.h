@@ -19,6 +19,7 @@ struct invocation {
     const struct subcommand *command;
     const char *values[MOST_FLAGS]; /* for each flag: NULL if absent, "" for a switch */
     bool repeated[MOST_FLAGS];      /* the last value counts */
+    struct buffer given;            /* all of them in order, for flag_at() */
     char **operands;
 };
 
@@ -33,9 +34,9 @@ struct subcommand {
 
 #define JSON_FLAG {"json", NULL, "print JSON"}
 
-extern const struct subcommand run_command, ps_command, suspend_command, resume_command, drain_command, daemon_command,
-    reload_command, stop_command, logs_command, jupyter_command, ramp_command, import_command, plan_command,
-    simulate_command, doctor_command, demo_command;
+extern const struct subcommand run_command, submit_command, wait_command, ps_command, suspend_command, resume_command,
+    drain_command, daemon_command, reload_command, stop_command, logs_command, jupyter_command, ramp_command,
+    import_command, plan_command, simulate_command, doctor_command, demo_command;
 
 /* Parses the arguments after the command's name, and runs it. */
 int command_invoke(const struct subcommand *command, int argc, char **argv);
@@ -43,6 +44,9 @@ int command_invoke(const struct subcommand *command, int argc, char **argv);
 /* The value of a flag, or NULL. */
 const char *flag(const struct invocation *invocation, const char *name);
 bool flag_repeated(const struct invocation *invocation, const char *name);
+
+/* Of a flag that may be given several times: its value with this index, or NULL. */
+const char *flag_at(const struct invocation *invocation, const char *name, size_t index);
 
 /* Prints the error, and returns the status. */
 int complain(int status, const struct error *err);

@@ -3,6 +3,8 @@
 #include "base/util.h"
 #include "cli/client.h"
 #include "cli/command.h"
+#include "cli/jobs.h"
+#include "daemon/job/store.h"
 #include "daemon/record.h"
 
 #include <errno.h>
@@ -106,6 +108,7 @@ static void print_status(const json_t *status)
     json_t *item;
     if (json_array_size(served))
         print_services(served);
+    jobs_print(status);
     if (json_array_size(workloads))
         printf("%-*s  %7s  %-16s  %-4s %9s  %9s  %9s  %9s\n", (int)width, "NAME", "PID", "STATE", "GPU", "MEMORY",
                "ON GPU", "IN RAM", "ON DISK");
@@ -126,7 +129,7 @@ static void print_status(const json_t *status)
 
 static int without_daemon(bool json, struct error *err)
 {
-    size_t left = records_count_alive();
+    size_t left = greater(records_count_alive(), store_count_live());
     if (left) {
         error_set(err, ECONNREFUSED, "no daemon is running in %s, and %zu %s left; start one with 'gpudoze daemon'",
                   install_dir(), left, left == 1 ? "workload is" : "workloads are");
@@ -134,6 +137,7 @@ static int without_daemon(bool json, struct error *err)
     }
     json_auto_t *nothing = json_pack("{sb sn s[] s[] s[] s[]}", "simulated", install_simulation() != NULL, "daemon",
                                      "gpus", "workloads", "services", "teams");
+    json_object_set_new(nothing, "jobs", json_array());
     if (json)
         print_json(nothing);
     else
@@ -157,7 +161,7 @@ static int ps(const struct invocation *invocation)
 
 const struct subcommand ps_command = {
     .name = "ps",
-    .summary = "Lists the services, the workloads and the GPUs",
+    .summary = "Lists the services, the jobs, the workloads and the GPUs",
     .flags = {JSON_FLAG},
     .run = ps,
 };

@@ -28,10 +28,10 @@ static int enrol(const struct invocation *invocation, struct spec *spec, const s
     json_auto_t *reply = NULL;
     const char *pinned = getenv("CUDA_VISIBLE_DEVICES");
     if (daemon_ask(json_pack("{ss ss so sb sb sb so* ss*}", "command", "run", "spec", text, "terms", terms_json(terms),
-                             "named", flag(invocation, "name") != NULL, "container", in_container, "place",
-                             flag(invocation, "gpus") != NULL, "pinned", pinned ? text_json(span_of(pinned)) : NULL,
-                             "simulate", install_simulation()),
-                   DAEMON_START, &reply, err) < 0)
+                             "named", flag(invocation, "name") && !flag(invocation, "job"), "container", in_container,
+                             "place", flag(invocation, "gpus") != NULL, "pinned",
+                             pinned ? text_json(span_of(pinned)) : NULL, "simulate", install_simulation()),
+                   flag(invocation, "job") ? DAEMON_AWAIT : DAEMON_START, &reply, err) < 0)
         return -1;
     const char *visible = json_text(reply, "visible");
     if (!visible && (terms->gpus || terms->priority || terms->exclusive || *terms->team))
@@ -58,6 +58,9 @@ static int run(const struct invocation *invocation)
         command.count++;
     if (options_read(invocation, &spec, &terms, &err) < 0 || check_command(&command, &err) < 0)
         return complain(EXIT_USAGE, &err);
+    /* A job's keeper says by which id the daemon will know it. */
+    if (flag(invocation, "job"))
+        spec.id = strtoull(flag(invocation, "job"), NULL, 10);
     AUTO(arena_drop) struct arena *arena = arena_create();
     if (enrol(invocation, &spec, &terms, &command, arena, &err) < 0)
         return complain(EXIT_FAILURE, &err);
@@ -70,6 +73,6 @@ const struct subcommand run_command = {
     .name = "run",
     .operands = "[--] COMMAND [ARG...]",
     .summary = "Runs a program that gives up the GPU while it is idle, and takes turns on it when it is not",
-    .flags = {NAME_FLAG, WORKLOAD_FLAGS("10s", "all", "batch"), {NAME_AFTER, "PATH", NULL}},
+    .flags = {NAME_FLAG, WORKLOAD_FLAGS("10s", "all", "batch"), {NAME_AFTER, "PATH", NULL}, {"job", "ID", NULL}},
     .run = run,
 };

@@ -2,13 +2,17 @@
 #include "base/install.h"
 #include "cli/client.h"
 #include "cli/command.h"
+#include "cli/jobs.h"
+#include "daemon/record.h"
 
-static int ask(json_t *request, json_t **reply)
+static int ask(json_t *request, bool may_start, json_t **reply)
 {
     struct error err;
     if (install_settle(&err) < 0)
         json_decref(request);
-    else if (daemon_ask(request, DAEMON_IF_RUNNING, reply, &err) == 0)
+    else if (daemon_ask(request,
+                        may_start && (jobs_submitted() || records_count_alive()) ? DAEMON_START : DAEMON_IF_RUNNING,
+                        reply, &err) == 0)
         return EXIT_SUCCESS;
     return complain(EXIT_FAILURE, &err);
 }
@@ -20,11 +24,14 @@ static int stop(const struct invocation *invocation)
     snprintf(target, sizeof target, "%s", invocation->operands[0]);
     int status =
         ask(json_pack("{ss ss sb}", "command", "stop", "target", target, "force", flag(invocation, "force") != NULL),
-            &reply);
+            true, &reply);
     if (reply && flag(invocation, "json"))
         print_json(reply);
+    else if (json_text(reply, "result"))
+        job_print_line(reply);
     else if (reply)
-        printf("%s is stopped until its next request\n", json_text(reply, "name"));
+        printf("%s is stopped%s\n", json_text(reply, "name"),
+               json_text(reply, "kind") ? "" : " until its next request");
     return status;
 }
 
@@ -32,7 +39,7 @@ static int reload(const struct invocation *invocation)
 {
     (void)invocation;
     json_auto_t *reply = NULL;
-    int status = ask(json_pack("{ss}", "command", "reload"), &reply);
+    int status = ask(json_pack("{ss}", "command", "reload"), false, &reply);
     if (reply)
         printf("Reloaded, with %ju service%s.\n", (uintmax_t)json_count(reply, "services"),
                json_count(reply, "services") == 1 ? "" : "s");
@@ -41,9 +48,9 @@ static int reload(const struct invocation *invocation)
 
 const struct subcommand stop_command = {
     .name = "stop",
-    .operands = "SERVICE",
-    .summary = "Stops a service until its next request",
-    .flags = {{"force", NULL, "kill it now, without waiting for its requests"}, JSON_FLAG},
+    .operands = "NAME|PID",
+    .summary = "Cancels a job and those after it, ends a workload, or stops a service until its next request",
+    .flags = {{"force", NULL, "kill it now, without waiting for it or for its requests"}, JSON_FLAG},
     .run = stop,
 };
 

@@ -4,6 +4,7 @@
 #include "base/hostmem.h"
 #include "config/serving.h"
 #include "config/teams.h"
+#include "policy/stages.h"
 
 #include <grp.h>
 #include <linux/magic.h>
@@ -82,6 +83,11 @@ static int read_share(struct reading *reading, const struct item *item, void *fi
     return 0;
 }
 
+static int read_max_jobs(struct reading *reading, const struct item *item, void *field)
+{
+    return schema_count(reading, item, 1, STAGES_MOST_RUNNING, field);
+}
+
 #define AT(member) offsetof(struct config, member)
 
 static const struct key keys[] = {
@@ -94,6 +100,7 @@ static const struct key keys[] = {
     {"drain_timeout", read_duration, AT(drain_timeout)},
     {"host_memory", read_size, AT(host_memory)},
     {"spill_dir", read_spill_dir, AT(spill_dir)},
+    {"max_jobs", read_max_jobs, AT(max_jobs)},
     {"group", read_group, AT(group)},
     /* From here on, only for serving. */
     {"listen", read_port, AT(port)},

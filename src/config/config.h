@@ -22,6 +22,7 @@ struct config {
     int64_t drain_timeout;
     uint64_t host_memory;
     char spill_dir[PATH_MAX]; /* empty for none */
+    unsigned max_jobs;        /* 0 for the default */
     gid_t group;
     bool dedicated[MAX_CARDS];
     size_t team_count;

@@ -1,9 +1,12 @@
 #include "daemon/control.h"
 
 #include "base/json.h"
+#include "daemon/job/jobs.h"
 #include "daemon/requests.h"
 
 #include <errno.h>
+
+#define READ_AT_LEAST 1024
 
 struct clients clients;
 static uv_pipe_t listener;
@@ -14,6 +17,8 @@ static void on_closed(uv_handle_t *handle)
     LIST_REMOVE(client, link);
     json_decref(client->request);
     json_decref(client->stopping);
+    job_wait_free(client->jobs);
+    buffer_free(&client->input);
     free(client->output);
     free(client);
 }
@@ -50,22 +55,26 @@ static void on_space(uv_handle_t *handle, size_t suggested, uv_buf_t *space)
 {
     (void)suggested;
     struct client *client = CONTAINER(handle, struct client, pipe);
-    *space = (uv_buf_t){client->input + client->length, sizeof client->input - client->length};
+    struct buffer *input = &client->input;
+    if (input->capacity - input->size < READ_AT_LEAST)
+        buffer_grow(input, READ_AT_LEAST);
+    *space = (uv_buf_t){input->bytes + input->size, input->capacity - input->size - 1};
 }
 
 static void on_read(uv_stream_t *stream, ssize_t count, const uv_buf_t *space)
 {
     struct client *client = CONTAINER(stream, struct client, pipe);
-    bool had_line = memchr(client->input, '\n', client->length);
     /* A command that is interrupted leaves what it asked for in force. */
-    if (count < 0 || (count > 0 && had_line)) {
+    if (count < 0 || (count > 0 && client->has_line) || client->input.size > REQUEST_LARGEST) {
         client_close(client);
         return;
     }
-    client->length += (size_t)count;
+    client->input.size += (size_t)count;
     if (count == 0 || !memchr(space->base, '\n', (size_t)count))
         return;
-    client->request = json_loadb(client->input, client->length, 0, NULL);
+    client->has_line = true;
+    client->request = json_loadb(client->input.bytes, client->input.size, 0, NULL);
+    buffer_free(&client->input);
     if (!client->request)
         client_close(client);
     node_changed();

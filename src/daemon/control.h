@@ -5,12 +5,14 @@
 
 #include <jansson.h>
 
+#define REQUEST_LARGEST (16 * MIB)
+
 struct client {
     uv_pipe_t pipe;
     uv_write_t write;
     struct ucred peer;
-    char input[4096];
-    size_t length;
+    struct buffer input;
+    bool has_line;
     json_t *request; /* from when it has been read until it is served */
     char *output;    /* set once it has been answered */
 
@@ -25,10 +27,18 @@ struct client {
 
     json_t *stopping; /* the name of a service whose stop is under way */
 
+    struct ending *ending; /* the same of a workload */
+    struct job_wait *jobs;
+
     LIST_ENTRY(client) link;
 };
 
 extern LIST_HEAD(clients, client) clients;
+
+/* Those that are still there to be answered. */
+#define CLIENTS_EACH(item)                                                                 \
+    for (struct client *item = LIST_FIRST(&clients); item; (item) = LIST_NEXT(item, link)) \
+        if (!(item)->output && !uv_is_closing((uv_handle_t *)&(item)->pipe))
 
 int control_listen(struct error *err);
 

@@ -9,6 +9,7 @@
 #include "daemon/control.h"
 #include "daemon/decide.h"
 #include "daemon/drain.h"
+#include "daemon/job/jobs.h"
 #include "daemon/leave.h"
 #include "daemon/movers.h"
 #include "daemon/record.h"
@@ -142,7 +143,7 @@ static void on_housekeeping(uv_timer_t *timer)
     for (size_t gpu = 0; workload_after(NULL) && node.cards.count > 1 && gpu < node.cards.count; gpu++)
         if (node.config.dedicated[gpu] || node.policy.gpus[gpu].drained)
             placing_capacity(gpu);
-    if (workload_after(NULL) || !LIST_EMPTY(&clients))
+    if (workload_after(NULL) || jobs_live() || !LIST_EMPTY(&clients))
         needed_at = clock_now();
     if (node.automatic && clock_now() - needed_at > UNNEEDED_AFTER) {
         log_line("stopping, with no workloads");
@@ -227,7 +228,7 @@ int daemon_open(const struct daemon_options *options, struct error *err)
         log_line("GPU %zu: %s, %s%s", gpu, node.cards.items[gpu].name, size_text(node.cards.items[gpu].total),
                  node.config.dedicated[gpu] ? ", dedicated" : "");
     drains_recover();
-    if (records_recover(err) < 0)
+    if (records_recover(err) < 0 || jobs_recover(err) < 0)
         return -1;
     if (!node.automatic)
         services_adopt();

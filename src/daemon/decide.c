@@ -3,6 +3,7 @@
 #include "daemon/agents.h"
 #include "daemon/control.h"
 #include "daemon/drain.h"
+#include "daemon/job/jobs.h"
 #include "daemon/move.h"
 #include "daemon/movers.h"
 #include "daemon/release.h"
@@ -182,6 +183,7 @@ static int64_t decide(void)
         if (!node.ready)
             return again;
         again = earlier(again, services_tend());
+        again = earlier(again, jobs_tend());
         stops_review();
         for (size_t gpu = 0; gpu < node.cards.count; gpu++)
             readings[gpu] = read_gpu(gpu);

@@ -1,6 +1,5 @@
 #include "daemon/record.h"
 
-#include "base/file.h"
 #include "base/install.h"
 #include "base/json.h"
 #include "daemon/container.h"
@@ -13,14 +12,6 @@
 #include <sys/stat.h>
 
 #define FOLDER "workloads"
-
-static const char *boot_id(void)
-{
-    static char id[64];
-    if (!*id)
-        file_read(id, sizeof id, "/proc/sys/kernel/random/boot_id");
-    return id;
-}
 
 static void record_path(const struct workload *workload, char path[static PATH_MAX])
 {

@@ -5,6 +5,7 @@
 #include "base/units.h"
 #include "daemon/container.h"
 #include "daemon/drain.h"
+#include "daemon/job/jobs.h"
 #include "daemon/leave.h"
 #include "daemon/limit.h"
 #include "daemon/move.h"
@@ -56,21 +57,34 @@ static struct workload *start(const struct spec *spec, bool named, uid_t uid, st
     return workload;
 }
 
-static int serve_run(struct client *client, const json_t *request, struct error *err)
+int request_not_understood(struct error *err)
+{
+    return error_set(err, EINVAL, "the daemon does not understand this gpudoze; restart the daemon");
+}
+
+int request_check_caller(const struct client *client, const json_t *request, struct process_info *caller,
+                         struct error *err)
 {
     const char *ours = install_simulation() ? install_simulation() : "", *theirs = text_of(request, "simulate");
     if (!same_simulation(ours, theirs))
         return error_set(err, EINVAL, "the daemon in %s has %s%s; use the same, or another GPUDOZE_DIR", install_dir(),
                          *ours ? "GPUDOZE_SIMULATE=" : "real GPUs and no GPUDOZE_SIMULATE", ours);
-    struct spec spec;
-    struct process_info caller;
-    if (!spec_parse(text_of(request, "spec"), &spec))
-        return error_set(err, EINVAL, "the daemon does not understand this gpudoze; restart the daemon");
     /* Older gVisor answers with our own credentials. */
     if (client->peer.pid == getpid())
         return error_set(err, ENOTSUP, "this sandbox does not say which process is calling; use a newer gVisor");
-    if (!process_inspect(client->peer.pid, &caller))
+    if (!process_inspect(client->peer.pid, caller))
         return error_set(err, ESRCH, "the daemon cannot see this process; they must share a PID namespace");
+    return 0;
+}
+
+static int serve_run(struct client *client, const json_t *request, struct error *err)
+{
+    struct spec spec;
+    struct process_info caller;
+    if (!spec_parse(text_of(request, "spec"), &spec))
+        return request_not_understood(err);
+    if (request_check_caller(client, request, &caller, err) < 0)
+        return -1;
     struct terms terms = terms_from(json_object_get(request, "terms"));
     if (terms_check(&terms, spec.memory, client->peer.uid, err) < 0)
         return -1;
@@ -98,7 +112,9 @@ static int serve_ps(struct client *client, const json_t *request, struct error *
 {
     (void)request;
     (void)err;
-    client_reply(client, status_json(client->peer.uid));
+    json_t *status = status_json(client->peer.uid);
+    jobs_describe(status, client->peer.uid);
+    client_reply(client, status);
     return 0;
 }
 
@@ -182,13 +198,14 @@ int request_serve(struct client *client, const json_t *request, struct error *er
         const char *name;
         int (*serve)(struct client *client, const json_t *request, struct error *err);
     } commands[] = {
-        {"run", serve_run},     {"ps", serve_ps},         {"suspend", serve_suspend}, {"resume", serve_resume},
-        {"drain", serve_drain}, {"retire", serve_retire}, {"stop", serve_stop},       {"reload", serve_reload},
+        {"run", serve_run},       {"ps", serve_ps},         {"suspend", serve_suspend}, {"resume", serve_resume},
+        {"drain", serve_drain},   {"retire", serve_retire}, {"stop", serve_stop},       {"reload", serve_reload},
+        {"submit", serve_submit}, {"wait", serve_wait},
     };
     for (size_t i = 0; i < COUNT(commands); i++)
         if (strcmp(text_of(request, "command"), commands[i].name) == 0)
             return commands[i].serve(client, request, err);
-    return error_set(err, EINVAL, "the daemon does not understand this gpudoze; restart the daemon");
+    return request_not_understood(err);
 }
 
 /* Returns 1 when the request is fulfilled, and 0 while it is under way. */

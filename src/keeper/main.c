@@ -1,13 +1,14 @@
 /*
- * gpudoze-keeper: the parent of one replica of a service. It inherits whatever the server's processes orphan, so it can
- * end them all, and it exits only when all are gone. It trims their log. It needs no daemon, and so outlives one.
+ * gpudoze-keeper: the parent of one replica of a service, or of one run of a job; either is its "server". It inherits
+ * whatever the server's processes orphan, so it can end them all, and it exits only when all are gone. It trims their
+ * log. It needs no daemon, and so outlives one.
  */
 #include "base/clock.h"
 #include "base/environment.h"
 #include "base/file.h"
 #include "base/process.h"
-#include "base/words.h"
-#include "wire/keeper.h"
+#include "keeper/inputs.h"
+#include "keeper/job.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -20,7 +21,6 @@
 #define LOG_KEPT (16 * MIB)
 
 static struct arena *arena;
-static struct words plan[128];
 static sigset_t signals;
 
 static struct {
@@ -30,25 +30,14 @@ static struct {
     int64_t deadline;
 } kept = {.deadline = NEVER};
 
-static const char *plan_value(enum plan_tag tag)
-{
-    return plan[tag].count ? plan[tag].items[0] : NULL;
-}
-
-static bool read_plan(void)
-{
-    AUTO(memory_free) char *word = NULL;
-    size_t capacity = 0;
-    while (!plan[PLAN_GO].count && getdelim(&word, &capacity, '\0', stdin) > 1)
-        words_add(&plan[*word & 0x7f], arena, span_of(word + 1));
-    return plan[PLAN_GO].count && plan[plan[PLAN_COMMAND].count ? PLAN_TIMEOUT : PLAN_CONTAINER].count;
-}
-
 static _Noreturn void become(const struct words *command, bool is_server)
 {
     const char *const *word = command->items;
-    for (size_t i = 0; i < plan[PLAN_ENVIRONMENT].count; i++)
-        putenv((char *)plan[PLAN_ENVIRONMENT].items[i]);
+    if (plan_value(PLAN_JOB))
+        job_enter();
+    else
+        for (size_t i = 0; i < plan[PLAN_ENVIRONMENT].count; i++)
+            putenv((char *)plan[PLAN_ENVIRONMENT].items[i]);
     for (; word[1] && word_setting(*word); word++)
         putenv((char *)*word);
     if (is_server && plan_value(PLAN_PRELOAD))
@@ -206,31 +195,38 @@ static void remove_container(int nothing)
     kill_descendants();
 }
 
-int main(void)
+int main(int argc, char **argv)
 {
     arena = arena_create();
+    if (argc > 2 && strcmp(argv[2], KEEPER_WATCHES) == 0)
+        return inputs_watch();
     int nothing = open("/dev/null", O_RDWR | O_CLOEXEC);
     /* A server may signal its whole process group, which is ours too. */
     sigfillset(&signals);
     sigprocmask(SIG_BLOCK, &signals, NULL);
-    if (nothing < 0 || !read_plan() || dup2(nothing, STDIN_FILENO) < 0)
+    if (nothing < 0 || !plan_read() || !plan_value(plan_value(PLAN_COMMAND) ? PLAN_TIMEOUT : PLAN_CONTAINER) ||
+        dup2(nothing, STDIN_FILENO) < 0 || (plan_value(PLAN_JOB) && !job_begin()))
         return EXIT_FAILURE;
     if (!plan[PLAN_COMMAND].count) {
         remove_container(nothing);
         return EXIT_SUCCESS;
     }
     /* An engine leaves helpers behind that serve other containers too. */
-    if (!plan_value(PLAN_CONTAINER))
+    if (!plan_value(PLAN_CONTAINER) && !plan_value(PLAN_CALLS_ENGINE))
         prctl(PR_SET_CHILD_SUBREAPER, 1);
 
     kept.server = launch(&plan[PLAN_COMMAND], true);
+    if (!kept.server)
+        kept.status = W_EXITCODE(EXIT_CANNOT_RUN, 0);
     while (kept.server && !kept.stop_asked)
         await(NEVER);
     bool detached = !kept.stop_asked && !kept.status && !kept.childless;
     stop();
     if (plan_value(PLAN_CONTAINER))
         remove_container(nothing);
-    if (WIFSIGNALED(kept.status))
+    if (plan_value(PLAN_JOB))
+        job_finish(kept.status);
+    else if (WIFSIGNALED(kept.status))
         fprintf(stderr, KEEPER_SAYS "was ended by signal %d (%s)\n", WTERMSIG(kept.status),
                 strsignal(WTERMSIG(kept.status)));
     else

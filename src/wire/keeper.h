@@ -17,7 +17,36 @@ enum plan_tag {
     PLAN_FOLDER = 'd',
     PLAN_TIMEOUT = 't', /* of a stop, in nanoseconds */
     PLAN_GO = 'g',
+
+    /* For a job. Its PLAN_ENVIRONMENT is all of its environment. */
+    PLAN_JOB = 'j',     /* the path of its files, less their endings; its stored plan follows this one */
+    PLAN_RUN = 'r',     /* the number by which the report is known to be of this run */
+    PLAN_STAMP = 'h',   /* of the inputs as its last run found them, or 0 */
+    PLAN_VERSION = 'v', /* JOB_FORMAT */
+    PLAN_USER = 'u',    /* the uid, the gid, and then the other groups; none to stay as we are */
+    PLAN_LIMIT = 'x',   /* "SOFT HARD" for each resource in turn, in numbers or as "unlimited" */
+    PLAN_NICE = 'y',
+    PLAN_UMASK = 'm',
+    PLAN_INPUT = 'w',        /* an absolute path */
+    PLAN_CALLS_ENGINE = 'k', /* its command starts a container */
 };
+
+/* The version of a job's files, and their endings. */
+#define JOB_FORMAT 1
+#define JOB_RECORD ".json"
+#define JOB_PLAN ".plan"
+#define JOB_REPORT ".run"
+
+/* A keeper's report on a run is lines of one of these and a number. It has begun before the command starts. */
+#define RUN_FORMAT "format "
+#define RUN_BEGUN "begun "
+#define RUN_STAMP "inputs "
+#define RUN_FINISHED "finished "
+#define RUN_STATUS "status "
+
+/* With this second argument a keeper runs nothing. It says when a job's inputs have changed, and answers any byte. */
+#define KEEPER_WATCHES "inputs"
+enum { INPUTS_SAME = 's', INPUTS_CHANGED = 'c' };
 
 #define KEEPER_STOP SIGTERM
 #define KEEPER_KILL SIGPWR /* which no server sends to its process group */

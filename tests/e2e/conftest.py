@@ -4,8 +4,9 @@ from pathlib import Path
 
 import pytest
 
-pytest.register_assert_rewrite("machine", "program", "serving", "stage")
+pytest.register_assert_rewrite("jobs", "machine", "program", "serving", "stage")
 
+from jobs import Jobs  # noqa: E402
 from machine import Machine  # noqa: E402
 from processes import adopt_orphans  # noqa: E402
 from serving import Gateway  # noqa: E402
@@ -24,6 +25,13 @@ def machine(build, clean_environment):
         machine.close()
     finally:
         shutil.rmtree(folder)
+
+
+@pytest.fixture
+def jobs(machine):
+    jobs = Jobs(machine)
+    yield jobs
+    jobs.close()
 
 
 @pytest.fixture

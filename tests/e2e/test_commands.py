@@ -6,7 +6,21 @@ import pytest
 from machine import BIG, CARD, SMALL
 from processes import wait_until
 
-COMMANDS = ["run", "daemon", "ps", "suspend", "resume", "reload", "stop", "logs", "import", "doctor", "demo"]
+COMMANDS = [
+    "run",
+    "submit",
+    "wait",
+    "daemon",
+    "ps",
+    "suspend",
+    "resume",
+    "reload",
+    "stop",
+    "logs",
+    "import",
+    "doctor",
+    "demo",
+]
 
 
 @pytest.fixture

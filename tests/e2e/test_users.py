@@ -8,7 +8,7 @@ import stat
 
 import pytest
 from machine import BIG, SMALL
-from processes import images
+from processes import images, wait_until
 
 pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="acting as other users needs root")
 
@@ -148,3 +148,27 @@ def test_another_user_who_takes_a_services_port_gets_no_requests(machine, gatewa
         assert (asked.result().status, f"user {BOB} has taken its port" in asked.result().error) == (502, True)
         with taken.accept()[0] as probe:
             assert probe.recv(1) == b""
+
+
+def test_a_job_has_its_submitters_rights_and_is_private(shared, jobs):
+    alice, bob = account(ALICE), account(BOB)
+    jobs.command("secret", ["sh", "-c", "id -u; id -G; cat /etc/shadow; exec sleep 600"], env={"KEY": "k3y"}, **alice)
+    wait_until(lambda: "denied" in jobs.log("secret", **alice), "the job to fail at reading")
+    assert jobs.log("secret").startswith(f"{ALICE}\n{ALICE} {grp.getgrnam(GROUP).gr_gid}\n")
+    assert (list(jobs.all(**alice)), list(jobs.all()), jobs.all(**bob)) == (["secret"], ["secret"], {})
+    for command in (["stop", "secret"], ["stop", shared.ps("secret")["pid"]], ["logs", "secret"], ["wait", "secret"]):
+        shared.refusal(*command, **bob)
+    shared.refusal("submit", "--after", "secret", "true", **bob)
+    folders = [shared.dir / "jobs", shared.dir / f"job-logs/{ALICE}"]
+    assert shared.execute(["grep", "-rl", "-e", "k3y", "-e", "denied", *folders], **bob).stdout == ""
+    jobs.command("secret", ["id", "-u"], **bob)
+    assert (jobs.wait("secret", **bob), jobs.log("secret", **bob)) == (0, f"{BOB}\n")
+    assert "several users" in shared.refusal("wait", "secret")
+    assert shared.json("stop", "secret", **alice)["state"] == "cancelled"
+
+
+def test_a_daemon_that_is_not_roots_runs_only_its_own_users_jobs(machine, jobs):
+    os.chown(machine.dir, ALICE, ALICE)
+    jobs.command("a", ["id", "-u"], **account(ALICE))
+    assert (jobs.wait("a", **account(ALICE)), jobs.log("a", **account(ALICE))) == (0, f"{ALICE}\n")
+    machine.refusal("submit", "true")

@@ -12,9 +12,8 @@ static int check_caller(const struct client *client, struct error *err)
                                            : error_set(err, EPERM, "only the daemon's own user, and root, may do that");
 }
 
-int serve_stop(struct client *client, const json_t *request, struct error *err)
+int stop_service(struct client *client, const char *name, bool force, struct error *err)
 {
-    const char *name = json_text(request, "target") ? json_text(request, "target") : "";
     if (check_caller(client, err) < 0)
         return -1;
     if (node.automatic)
@@ -22,15 +21,10 @@ int serve_stop(struct client *client, const json_t *request, struct error *err)
                          "this daemon was started by a command, and runs no services; "
                          "'gpudoze daemon --config FILE' takes over those that are left");
     struct service *service = service_by_name(name);
-    if (!service) {
-        AUTO(buffer_free) struct buffer known = {0};
-        SERVICES_EACH (other)
-            buffer_printf(&known, "%s%s", known.size ? ", " : "use ", other->settings->route.name);
-        return error_set(err, ENOENT, "there is no service named '%.64s': %s", name,
-                         known.size ? buffer_string(&known) : "the daemon has none");
-    }
-    service_halt(service, json_is_true(json_object_get(request, "force")));
-    client->stopping = json_incref(json_object_get(request, "target"));
+    if (!service)
+        return error_set(err, ENOENT, "the service %.64s is no longer in the configuration, and is stopping", name);
+    client->stopping = json_string(name);
+    service_halt(service, force);
     client->began = clock_now();
     return 0;
 }
@@ -47,9 +41,8 @@ static bool has_stopped(const char *name, int64_t asked_at)
 
 void stops_review(void)
 {
-    for (struct client *client = LIST_FIRST(&clients); client; client = LIST_NEXT(client, link))
-        if (client->stopping && !uv_is_closing((uv_handle_t *)&client->pipe) &&
-            has_stopped(json_string_value(client->stopping), client->began))
+    CLIENTS_EACH (client)
+        if (client->stopping && has_stopped(json_string_value(client->stopping), client->began))
             client_reply(client, json_pack("{so ss sf}", "name", STEAL(client->stopping), "state", "stopped", "seconds",
                                            clock_seconds(clock_now() - client->began)));
 }

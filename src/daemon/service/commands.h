@@ -4,7 +4,7 @@
 #include "daemon/control.h"
 #include "daemon/service/service.h"
 
-int serve_stop(struct client *client, const json_t *request, struct error *err);
+int stop_service(struct client *client, const char *name, bool force, struct error *err);
 int serve_reload(struct client *client, const json_t *request, struct error *err);
 
 /* Replies to the stops that have come to an end. */

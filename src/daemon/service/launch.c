@@ -4,10 +4,10 @@
 #include "base/environment.h"
 #include "base/install.h"
 #include "daemon/container.h"
+#include "daemon/keeper.h"
 #include "daemon/service/logs.h"
 #include "daemon/service/placement.h"
 #include "daemon/service/replica.h"
-#include "wire/keeper.h"
 
 #include <errno.h>
 #include <sys/un.h>
@@ -55,17 +55,6 @@ static void choose_name(const struct service *service, char name[static SPEC_NAM
         workload_number_name(first, number, name);
 }
 
-__attribute__((format(printf, 3, 4))) static void plan_add(struct launch *launch, enum plan_tag tag, const char *format,
-                                                           ...)
-{
-    va_list arguments;
-    va_start(arguments, format);
-    *buffer_extend(&launch->plan, 1) = (char)tag;
-    buffer_vprintf(&launch->plan, format, arguments);
-    *buffer_extend(&launch->plan, 1) = '\0';
-    va_end(arguments);
-}
-
 static void plan_add_words(struct launch *launch, enum plan_tag tag, struct words words, const char *name)
 {
     char port[8];
@@ -74,7 +63,7 @@ static void plan_add_words(struct launch *launch, enum plan_tag tag, struct word
         AUTO(buffer_free) struct buffer half = {0}, whole = {0};
         text_expand(&half, words.items[i], "PORT", port);
         text_expand(&whole, buffer_string(&half), "NAME", name);
-        plan_add(launch, tag, "%s", buffer_string(&whole));
+        plan_add(&launch->plan, tag, "%s", buffer_string(&whole));
     }
 }
 
@@ -82,17 +71,17 @@ static void plan_add_words(struct launch *launch, enum plan_tag tag, struct word
 static void plan_surroundings(struct launch *launch, const struct service_settings *settings)
 {
     for (size_t i = 0; i < environment_aside()->count; i++)
-        plan_add(launch, PLAN_ENVIRONMENT, "%s", environment_aside()->items[i]);
-    plan_add(launch, PLAN_ENVIRONMENT, "PORT=%u", address_port(&launch->address));
+        plan_add(&launch->plan, PLAN_ENVIRONMENT, "%s", environment_aside()->items[i]);
+    plan_add(&launch->plan, PLAN_ENVIRONMENT, "PORT=%u", address_port(&launch->address));
     plan_add_words(launch, PLAN_ENVIRONMENT, settings->env, settings->route.name);
     if (settings->dir)
-        plan_add(launch, PLAN_FOLDER, "%s", settings->dir);
+        plan_add(&launch->plan, PLAN_FOLDER, "%s", settings->dir);
     struct words engine = {engine_prefix(&settings->cmd), settings->cmd.items};
     if (!engine.count)
         return;
     char path[PATH_MAX];
     container_id_path(&launch->workload->spec, launch->workload->uid, path);
-    plan_add(launch, PLAN_CONTAINER, "%s", path);
+    plan_add(&launch->plan, PLAN_CONTAINER, "%s", path);
     plan_add_words(launch, PLAN_ENGINE, engine, settings->route.name);
 }
 
@@ -122,18 +111,18 @@ static int plan_process(struct launch *launch, const struct service *service, st
     char path[PATH_MAX], spec[SPEC_TEXT_SIZE];
     if (install_preload(path, err) < 0)
         return -1;
-    plan_add(launch, PLAN_PRELOAD, "%s", path);
+    plan_add(&launch->plan, PLAN_PRELOAD, "%s", path);
     if (install_simulation() && install_path("sim", path, err) == 0)
-        plan_add(launch, PLAN_LIBRARIES, "%s", path);
+        plan_add(&launch->plan, PLAN_LIBRARIES, "%s", path);
     spec_format(&launch->workload->spec, spec);
-    plan_add(launch, PLAN_ENVIRONMENT, SPEC_VARIABLE "=%s", spec);
+    plan_add(&launch->plan, PLAN_ENVIRONMENT, SPEC_VARIABLE "=%s", spec);
     AUTO(buffer_free) struct buffer visible = {0};
     if (placement_choose(service, launch->workload, &visible, err) < 0)
         return -1;
     if (visible.size) {
-        plan_add(launch, PLAN_ENVIRONMENT, "CUDA_DEVICE_ORDER=PCI_BUS_ID");
-        plan_add(launch, PLAN_ENVIRONMENT, "CUDA_VISIBLE_DEVICES=%s", buffer_string(&visible));
-        plan_add(launch, PLAN_ENVIRONMENT, PLACED_VARIABLE "=%s", buffer_string(&visible));
+        plan_add(&launch->plan, PLAN_ENVIRONMENT, "CUDA_DEVICE_ORDER=PCI_BUS_ID");
+        plan_add(&launch->plan, PLAN_ENVIRONMENT, "CUDA_VISIBLE_DEVICES=%s", buffer_string(&visible));
+        plan_add(&launch->plan, PLAN_ENVIRONMENT, PLACED_VARIABLE "=%s", buffer_string(&visible));
     }
     plan_add_words(launch, PLAN_COMMAND, service->settings->cmd, service->settings->route.name);
     return 0;
@@ -144,29 +133,18 @@ static int write_plan(struct launch *launch, const struct service *service, stru
     const struct service_settings *settings = service->settings;
     plan_surroundings(launch, settings);
     plan_add_words(launch, PLAN_STOP, settings->stop_cmd, settings->route.name);
-    plan_add(launch, PLAN_TIMEOUT, "%jd", (intmax_t)settings->stop_timeout);
+    plan_add(&launch->plan, PLAN_TIMEOUT, "%jd", (intmax_t)settings->stop_timeout);
     return engine_prefix(&settings->cmd) ? plan_container(launch, settings, err) : plan_process(launch, service, err);
 }
 
 static int start_keeper(struct launch *launch, struct error *err)
 {
-    char path[PATH_MAX];
-    int ends[2];
-    AUTO(fd_close) int log = log_open(launch->workload->spec.name, err);
-    if (log < 0 || install_path("gpudoze-keeper", path, err) < 0)
+    const char *name = launch->workload->spec.name;
+    struct process keeper;
+    AUTO(fd_close) int log = log_open(name, err);
+    if (log < 0 || (launch->channel = keeper_start(name, NULL, log, &keeper, err)) < 0)
         return -1;
-    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
-        return error_errno(err, "cannot start a keeper");
-    launch->channel = ends[0];
-    AUTO(fd_close) int theirs = ends[1];
-    pid_t pid;
-    struct process_info keeper;
-    if (process_spawn(&(struct spawn){(char *[]){path, launch->workload->spec.name, NULL}, NULL, {theirs, log, log}},
-                      &pid, err) < 0)
-        return -1;
-    if (!process_inspect(pid, &keeper))
-        return error_set(err, ESRCH, "its keeper has ended at once");
-    workload_set_root(launch->workload, keeper.id);
+    workload_set_root(launch->workload, keeper);
     return 0;
 }
 
@@ -185,10 +163,7 @@ int launch_prepare(const struct service *service, struct launch *launch, struct 
 
 int launch_go(struct launch *launch, struct error *err)
 {
-    plan_add(launch, PLAN_GO, "go");
-    if (channel_send(launch->channel, launch->plan.bytes, launch->plan.size, NULL, 0, 0) < 0)
-        return error_errno(err, "cannot reach its keeper");
-    return 0;
+    return keeper_go(launch->channel, &launch->plan, err);
 }
 
 int launch_removal(const struct replica *replica, struct error *err)

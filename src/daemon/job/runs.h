@@ -1,0 +1,17 @@
+/*
+ * One run of a job. It happens once whenever the daemon dies: the keeper is recorded before it is told to go ahead, and
+ * reports that it has begun before it starts the command. So a recorded keeper that is gone has either reported, or
+ * started nothing.
+ */
+#pragma once
+
+#include "daemon/job/job.h"
+
+/* Also stores the job. On failure it has no keeper, and nothing has run. */
+int run_start(struct user_job *job, struct error *err);
+
+/* Tells the policy of the end of its keeper, or else keeps watch for that. */
+void run_follow(struct user_job *job);
+
+/* With `force`, without giving it time. */
+void run_end(const struct user_job *job, bool force);
