@@ -62,7 +62,7 @@ static bool find_destination(struct round *round, const struct policy_workload *
 
 static bool is_on_drained(const struct policy *policy, const struct policy_workload *workload)
 {
-    for (size_t gpu = 0; gpu < policy->gpu_count; gpu++)
+    GPUS_EACH (gpu, workload->involved)
         if (policy->gpus[gpu].drained && workload->report.use[gpu].present)
             return true;
     return false;
@@ -128,11 +128,31 @@ void move_begin_by_hand(const struct policy *policy, struct policy_workload *wor
     workload->suspends.retry_at = 0;
 }
 
-/* It stays for as long as a move would take, which is never worse than twice the best choice. */
+/* Whether a service on the GPU that it waits for has requests that typically take longer than `span`. */
+static bool is_home_busy_for(const struct policy *policy, const struct policy_workload *waiter, int64_t span)
+{
+    const struct policy_workload *other;
+    TAILQ_FOREACH (other, &policy->workloads, link)
+        if (other != waiter && other->report.use[waiter->wait.gpu].present && workload_has_requests(other) &&
+            (!other->report.closed || other->doing == ACTION_RESUME) && other->traffic.typical > span)
+            return true;
+    return false;
+}
+
+/* Each of its waits may be shorter than a move, but they would never end. */
+static bool is_taking_turns(const struct policy *policy, const struct policy_workload *waiter)
+{
+    return workload_is_service(waiter) && waiter->report.closed && waiter->had_turn &&
+           waiter->waiting_since < waiter->turn_start + policy_turn(policy, waiter);
+}
+
+/* Not knowing how long it would wait, it stays for as long as a move takes: never worse than twice the best choice. */
 static bool has_waited_enough(struct round *round, const struct policy_workload *waiter)
 {
     bool is_free = waiter->report.state == STATE_RELEASED || waiter->wait.cause == WAIT_EXCLUSIVE;
-    return is_free || round_due(round, waiter->waiting_since + 2 * round->policy->release_time);
+    int64_t move_time = 2 * round->policy->release_time;
+    return is_free || is_taking_turns(round->policy, waiter) || is_home_busy_for(round->policy, waiter, move_time) ||
+           round_due(round, waiter->waiting_since + move_time);
 }
 
 static bool is_unwelcome(struct round *round, const struct policy_workload *workload)
@@ -159,27 +179,29 @@ static bool wants_to_move(struct round *round, struct policy_workload *workload)
     uint8_t *destination = workload->destination;
     if (is_on_drained(round->policy, workload))
         return find_destination(round, workload, draining, destination);
-    if (workload->held || workload->owns || !evict_may_release(round->policy, workload))
+    bool has_motive = workload->waiting || (workload->report.closed ? workload->displaced : round->guarded != 0);
+    if (!has_motive || workload->held || workload->owns || !evict_may_release(round->policy, workload))
         return false;
     enum wait_cause cause = workload->wait.cause;
     if (workload->waiting)
-        return cause && cause != WAIT_RESTORE && cause != WAIT_NO_READING && has_waited_enough(round, workload) &&
+        return cause && cause != WAIT_NO_READING && has_waited_enough(round, workload) &&
                find_destination(round, workload, (struct motive){TIER_TURNS, TIER_TURNS, false}, destination);
     if (!workload->report.closed)
         return is_unwelcome(round, workload) && round->now >= workload->guard_until &&
                turn_at_work(round, workload, NULL) &&
                find_destination(round, workload, (struct motive){TIER_GUARDED, TIER_IDLE, false}, destination);
-    return workload->displaced && is_calm_at_home(round->policy, workload) &&
+    return is_calm_at_home(round->policy, workload) &&
            (workload->displaced =
                 find_destination(round, workload, (struct motive){TIER_IDLE, TIER_VACANT, false}, destination));
 }
 
 static void arrive(struct round *round, struct policy_workload *workload)
 {
-    uint64_t placed = 0;
+    uint64_t placed = 0, involved = 0;
     for (size_t gpu = 0; gpu < round->policy->gpu_count; gpu++) {
         size_t other = workload->destination[gpu];
         placed |= workload->placed & gpu_bit(gpu) ? gpu_bit(other) : 0;
+        involved |= workload->involved & gpu_bit(gpu) ? gpu_bit(other) : 0;
         if (other > gpu) {
             struct policy_use use = workload->report.use[gpu];
             workload->report.use[gpu] = workload->report.use[other];
@@ -187,6 +209,7 @@ static void arrive(struct round *round, struct policy_workload *workload)
         }
     }
     workload->placed = placed;
+    workload->involved = involved;
     workload->owns = 0;
     workload->moving = workload->displaced = false;
     workload->wait = (struct policy_wait){0};

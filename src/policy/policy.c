@@ -11,10 +11,17 @@ void policy_init(struct policy *policy)
     TAILQ_INIT(&policy->workloads);
 }
 
+/* Most workloads use one GPU of many, and every round asks these questions about each. */
+static uint64_t involved(const struct policy *policy, const struct policy_workload *workload)
+{
+    return policy->gpu_count < POLICY_MAX_GPUS ? workload->involved & (gpu_bit(policy->gpu_count) - 1)
+                                               : workload->involved;
+}
+
 uint64_t policy_present(const struct policy *policy, const struct policy_workload *workload)
 {
     uint64_t gpus = 0;
-    for (size_t gpu = 0; gpu < policy->gpu_count; gpu++)
+    GPUS_EACH (gpu, involved(policy, workload))
         gpus |= workload->report.use[gpu].present ? gpu_bit(gpu) : 0;
     return gpus;
 }
@@ -31,7 +38,7 @@ bool policy_reached(const struct policy *policy, const struct policy_workload *w
 {
     const struct policy_report *report = &workload->report;
     bool present = false, resident = false;
-    for (size_t gpu = 0; gpu < policy->gpu_count; gpu++) {
+    GPUS_EACH (gpu, involved(policy, workload)) {
         present |= report->use[gpu].present;
         resident |= report->use[gpu].resident > 0;
     }
@@ -40,7 +47,7 @@ bool policy_reached(const struct policy *policy, const struct policy_workload *w
 
 bool workload_has_asked(const struct policy *policy, const struct policy_workload *workload)
 {
-    for (size_t gpu = 0; gpu < policy->gpu_count; gpu++)
+    GPUS_EACH (gpu, involved(policy, workload))
         if (workload->report.use[gpu].asked)
             return true;
     return false;
@@ -48,7 +55,7 @@ bool workload_has_asked(const struct policy *policy, const struct policy_workloa
 
 bool workload_has_granted(const struct policy *policy, const struct policy_workload *workload)
 {
-    for (size_t gpu = 0; gpu < policy->gpu_count; gpu++)
+    GPUS_EACH (gpu, involved(policy, workload))
         if (workload->report.use[gpu].granted)
             return true;
     return false;
@@ -170,6 +177,20 @@ static void note_done(struct policy *policy, struct policy_workload *workload, e
     }
 }
 
+static void note_report(const struct policy *policy, struct policy_workload *workload,
+                        const struct policy_report *report)
+{
+    workload->report = *report;
+    workload->involved = 0;
+    for (size_t gpu = 0; gpu < policy->gpu_count; gpu++) {
+        const struct policy_use *use = &report->use[gpu];
+        workload->involved |= use->present || use->resident || use->asked || use->granted ? gpu_bit(gpu) : 0;
+        /* One that a restarted daemon finds at work has started long ago. */
+        if (!workload->first_grant)
+            workload->first_grant = use->movable > 0;
+    }
+}
+
 static void leave(struct policy *policy, struct policy_workload *leaver)
 {
     TAILQ_REMOVE(&policy->workloads, leaver, link);
@@ -221,10 +242,7 @@ void policy_step(struct policy *policy, const struct event *event, struct action
         leave(policy, workload);
         break;
     case EVENT_REPORT:
-        workload->report = *event->report;
-        /* One that a restarted daemon finds at work has started long ago. */
-        for (size_t gpu = 0; gpu < policy->gpu_count && !workload->first_grant; gpu++)
-            workload->first_grant = workload->report.use[gpu].movable > 0;
+        note_report(policy, workload, event->report);
         break;
     case EVENT_TRAFFIC:
         workload->traffic = *event->traffic;

@@ -158,6 +158,7 @@ struct policy_workload {
 
     TAILQ_ENTRY(policy_workload) link;
     struct policy_report report;
+    uint64_t involved; /* a bit for each GPU on which it is present, or has or asks for memory */
     struct policy_traffic traffic;
     bool draining; /* its turn is ending */
 
