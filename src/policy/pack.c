@@ -97,7 +97,7 @@ bool space_find(const struct pack_node *node, const struct space *space, const s
     uint64_t wide = 0;
     uint32_t count = 0;
     for (size_t gpu = 0; gpu < node->gpus; gpu++) {
-        wide |= (uint64_t)(space->gaps[gpu] >= pod->share) << gpu;
+        wide |= space->gaps[gpu] >= pod->share ? gpu_bit(gpu) : 0;
         count += space->gaps[gpu] >= pod->share;
     }
     if (count < pod->gpus)
@@ -176,7 +176,7 @@ static float cost_on(const struct pack *pack, const struct bin *bin, const struc
 static struct ranking *find_ranking(struct pack *pack, const struct pack_pod *pod)
 {
     uint64_t hash = ((pod->cpu * 8191 + pod->memory) * 8191 + pod->models) * 8191 + pack_demand(pod);
-    size_t first = random_in(&hash, 0, pack->ranking_count - 1);
+    size_t first = random_next(&hash) % pack->ranking_count;
     struct ranking *oldest = &pack->rankings[first];
     for (size_t probe = 0; probe < PROBES; probe++) {
         struct ranking *ranking = &pack->rankings[(first + probe) % pack->ranking_count];

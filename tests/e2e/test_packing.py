@@ -119,3 +119,9 @@ def test_moves_recover_gpus_where_cpu_is_short(published):
     plain, moving = published("cpu250"), published("cpu250", "--moves")
     assert (plain["moves"], moving["moves"] > 0) == (0, True)
     assert moving["allocated_pct"] > plain["allocated_pct"]
+
+
+@pytest.mark.parametrize(("gpus", "share", "placed"), [(64, 1000, 1), (64, 500, 2), (1, 1000, 64)])
+def test_the_largest_node_is_filled(machine, files, gpus, share, placed):
+    report = machine.json(*files(NODES + "a,64,64,64,T4\n", f"{PODS}p,1,1,{gpus},{share},\n"), "--moves")
+    assert (report["pods_placed"], report["allocated_pct"]) == (placed, 100)

@@ -8,6 +8,8 @@ static const struct csv_column columns[] = {{"name", false}, {"size_mib|memory",
 static struct csv *open_bytes(struct span bytes, struct error *err)
 {
     FILE *file = fopen(scratch_path("t.csv"), "w");
+    if (!file)
+        abort();
     assert_int_equal(fwrite(bytes.bytes, 1, bytes.size, file), bytes.size);
     fclose(file);
     struct csv *csv = NULL;
