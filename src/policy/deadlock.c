@@ -57,7 +57,7 @@ static void mark_stuck(const struct round *round, uint64_t *room)
         room[gpu] = round->readings[gpu].free;
     TAILQ_FOREACH (workload, &policy->workloads, link) {
         workload->stuck = workload_queued(workload);
-        for (size_t gpu = 0; gpu < policy->gpu_count; gpu++)
+        GPUS_EACH (gpu, workload->involved | workload->placed)
             room[gpu] += workload->stuck ? yieldable(policy, workload, gpu) : holding(workload, gpu);
     }
     for (bool again = true; again;) {

@@ -77,7 +77,7 @@ struct prospect place_prospect(struct round *round, const struct policy_workload
     struct tenancy sum = {0};
     const struct policy_workload *other;
     TAILQ_FOREACH (other, &round->policy->workloads, link)
-        if (other != workload)
+        if (other != workload && (other->moving || (other->involved | other->placed) & gpu_bit(gpu)))
             count_tenant(round, workload, other, from == gpu && workload_queued(workload), &sum, &prospect);
 
     /* One whose size is only a guess makes do with what there is. */

@@ -184,7 +184,9 @@ static void note_report(const struct policy *policy, struct policy_workload *wor
     workload->involved = 0;
     for (size_t gpu = 0; gpu < policy->gpu_count; gpu++) {
         const struct policy_use *use = &report->use[gpu];
-        workload->involved |= use->present || use->resident || use->asked || use->granted ? gpu_bit(gpu) : 0;
+        uint64_t bytes =
+            use->movable | use->resident | use->missing | use->fixed | use->restore | use->asked | use->granted;
+        workload->involved |= use->present || bytes ? gpu_bit(gpu) : 0;
         /* One that a restarted daemon finds at work has started long ago. */
         if (!workload->first_grant)
             workload->first_grant = use->movable > 0;
