@@ -21,15 +21,6 @@ void print_json(const json_t *json)
     putchar('\n');
 }
 
-/* For a flag that the command lacks, the end of its table, where nothing is ever set. */
-static size_t flag_index(const struct subcommand *command, const char *name)
-{
-    size_t i = 0;
-    while (command->flags[i].name && strcmp(command->flags[i].name, name) != 0)
-        i++;
-    return i;
-}
-
 void print_gpus(const char *preposition, const json_t *indexes)
 {
     printf(" %s GPU", preposition);
@@ -39,12 +30,10 @@ void print_gpus(const char *preposition, const json_t *indexes)
 
 const char *flag(const struct invocation *invocation, const char *name)
 {
-    return invocation->values[flag_index(invocation->command, name)];
-}
-
-bool flag_repeated(const struct invocation *invocation, const char *name)
-{
-    return invocation->repeated[flag_index(invocation->command, name)];
+    for (size_t i = 0; invocation->command->flags[i].name; i++)
+        if (strcmp(invocation->command->flags[i].name, name) == 0)
+            return invocation->values[i];
+    return NULL;
 }
 
 struct given {
@@ -113,7 +102,6 @@ int command_invoke(const struct subcommand *command, int argc, char **argv)
         if (option < FIRST_FLAG)
             return misuse(command, option == ':' ? "no value for" : "unknown option",
                           optopt > 0 && optopt < FIRST_FLAG ? (char[]){'-', (char)optopt, '\0'} : argv[optind - 1]);
-        invocation.repeated[option - FIRST_FLAG] = invocation.values[option - FIRST_FLAG] != NULL;
         invocation.values[option - FIRST_FLAG] = optarg ? optarg : "";
         *BUFFER_PUSH(&invocation.given, struct given) =
             (struct given){command->flags[option - FIRST_FLAG].name, optarg};

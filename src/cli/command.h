@@ -18,7 +18,6 @@ struct flag {
 struct invocation {
     const struct subcommand *command;
     const char *values[MOST_FLAGS]; /* for each flag: NULL if absent, "" for a switch */
-    bool repeated[MOST_FLAGS];      /* the last value counts */
     struct buffer given;            /* all of them in order, for flag_at() */
     char **operands;
 };
@@ -43,7 +42,6 @@ int command_invoke(const struct subcommand *command, int argc, char **argv);
 
 /* The value of a flag, or NULL. */
 const char *flag(const struct invocation *invocation, const char *name);
-bool flag_repeated(const struct invocation *invocation, const char *name);
 
 /* Of a flag that may be given several times: its value with this index, or NULL. */
 const char *flag_at(const struct invocation *invocation, const char *name, size_t index);

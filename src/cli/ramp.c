@@ -112,10 +112,11 @@ static int read_copies(const struct invocation *invocation, struct arena *arena,
 
 static int read_names(const struct invocation *invocation, struct arena *arena, struct words *names, struct error *err)
 {
-    if (flag_repeated(invocation, "with") || flag_repeated(invocation, "header"))
-        return error_set(err, EINVAL, "give --with once, as A,B, and --header once, with headers on separate lines");
     words_add(names, arena, span_of(invocation->operands[0]));
-    for (struct span rest = span_of(flag(invocation, "with") ? flag(invocation, "with") : ""); rest.size;) {
+    AUTO(buffer_free) struct buffer list = {0};
+    for (size_t i = 0; flag_at(invocation, "with", i); i++)
+        buffer_printf(&list, "%s,", flag_at(invocation, "with", i));
+    for (struct span rest = buffer_span(&list); rest.size;) {
         struct span name = span_trim(span_take(&rest, ','));
         if (words_have(names, name))
             return error_set(err, EINVAL, "--with: '%.*s' is named twice", SPAN_ARGUMENTS(name));
@@ -151,6 +152,18 @@ static int read_plan(const struct invocation *invocation, struct arena *arena, s
     plan->judged = flag(invocation, "whole") ? MOMENT_WHOLE : MOMENT_FIRST_BYTE;
     if ((unsigned)*need > plan->most)
         return error_set(err, EINVAL, "--need: only %u co-tenants would be tried: see --max and --with", plan->most);
+    return 0;
+}
+
+static int read_question(const struct invocation *invocation, struct question *question, struct error *err)
+{
+    question->path = flag(invocation, "path");
+    question->insecure = flag(invocation, "insecure") != NULL;
+    for (size_t i = 0; flag_at(invocation, "header", i); i++)
+        if (question_add_headers(question, flag_at(invocation, "header", i), err) < 0)
+            return error_wrap(err, "--header");
+    if (flag(invocation, "body") && question_set_body(question, flag(invocation, "body"), err) < 0)
+        return error_wrap(err, "--body");
     return 0;
 }
 
@@ -237,9 +250,8 @@ static int ramp(const struct invocation *invocation)
         return complain(EXIT_USAGE, &err);
     if (curl_load(&err) < 0)
         return complain(EXIT_FAILURE, &err);
-    AUTO(question_free)
-    struct question question = {.path = flag(invocation, "path"), .insecure = flag(invocation, "insecure") != NULL};
-    if (question_read(&question, flag(invocation, "body"), flag(invocation, "header"), &err) < 0)
+    AUTO(question_free) struct question question = {0};
+    if (read_question(invocation, &question, &err) < 0)
         return complain(EXIT_USAGE, &err);
 
     json_auto_t *status = NULL;
@@ -265,7 +277,7 @@ const struct subcommand ramp_command = {
               {"rate", "N", "requests a second, however slowly they are answered (default: 10)"},
               {"body", "JSON|@FILE", "what to POST, with ${N} for the request's number (default: a GET)"},
               {"path", "PATH", "for a service (default: /v1/chat/completions with a body, else /)"},
-              {"header", "H|@FILE", "'NAME: VALUE'; several go on separate lines"},
+              {"header", "H|@FILE", "'NAME: VALUE', or a file of them; may be repeated"},
               {"insecure", NULL, "accept any TLS certificate"},
               {"step", "TIME", "how long each step is measured (default: 300 requests, and at least 10s)"},
               {"warmup", "TIME", "how long the load runs before that (default: 5s)"},

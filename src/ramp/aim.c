@@ -34,7 +34,7 @@ static void add_header(struct question *question, const char *line)
     question->headers = curl.slist_append(question->headers, line);
 }
 
-static int read_headers(struct question *question, const char *value, bool *typed, struct error *err)
+int question_add_headers(struct question *question, const char *value, struct error *err)
 {
     AUTO(buffer_free) struct buffer text = {0};
     if (read_value(value, &text, err) < 0 || expect_text(&text, err) < 0)
@@ -44,7 +44,7 @@ static int read_headers(struct question *question, const char *value, bool *type
         size_t name = strspn(line, NAME_CHARACTERS);
         if (*line && (!name || line[name] != ':'))
             return error_set(err, EINVAL, "'%.*s...' is not a header: use NAME: VALUE", (int)lesser(name, 20), line);
-        *typed |= span_starts_like(span_of(line), "Content-Type:");
+        question->has_type |= span_starts_like(span_of(line), "Content-Type:");
         if (*line)
             add_header(question, line);
     }
@@ -64,19 +64,16 @@ static int read_json(struct question *question, struct error *err)
     return 0;
 }
 
-int question_read(struct question *question, const char *body, const char *headers, struct error *err)
+int question_set_body(struct question *question, const char *value, struct error *err)
 {
-    bool typed = false;
-    if (headers && read_headers(question, headers, &typed, err) < 0)
-        return error_wrap(err, "--header");
+    if (read_value(value, &question->body, err) < 0 || (!question->has_type && read_json(question, err) < 0))
+        return -1;
+    buffer_string(&question->body);
+    if (question->has_type)
+        question->json = json_loadb(question->body.bytes, question->body.size, JSON_ALLOW_NUL, NULL);
+    question->has_body = true;
     /* libcurl would have a large body wait for the server's leave. */
     add_header(question, "Expect:");
-    question->has_body = body != NULL;
-    if (body && (read_value(body, &question->body, err) < 0 || (!typed && read_json(question, err) < 0)))
-        return error_wrap(err, "--body");
-    if (body && typed)
-        question->json = json_loadb(buffer_span(&question->body).bytes, question->body.size, JSON_ALLOW_NUL, NULL);
-    buffer_string(&question->body);
     return 0;
 }
 

@@ -7,13 +7,14 @@
 struct question {
     const char *path; /* for a service */
     struct buffer body;
-    bool has_body, insecure;
-    json_t *json; /* the body, unless the user has given it another type */
+    bool has_body, has_type, insecure;
+    json_t *json; /* the body, if it is JSON */
     struct curl_slist *headers;
 };
 
-/* Either may be NULL, or @FILE. Headers are one to a line. */
-int question_read(struct question *question, const char *body, const char *headers, struct error *err);
+/* Either value may be @FILE. Headers are one to a line, and come before the body. */
+int question_add_headers(struct question *question, const char *value, struct error *err);
+int question_set_body(struct question *question, const char *value, struct error *err);
 void question_free(struct question *question);
 
 bool is_url(const char *text);

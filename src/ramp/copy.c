@@ -2,18 +2,19 @@
 
 #include "base/clock.h"
 #include "base/install.h"
+#include "daemon/keeper.h"
 #include "daemon/service/logs.h"
-#include "wire/keeper.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 
 #define STOP_PATIENCE (5 * SECOND)
 
-/* process_spawn() cannot tie a child's life to ours. A stop that comes early stays pending until the keeper looks. */
+/* keeper_start() cannot tie a child's life to ours. A stop that comes early stays pending until the keeper looks. */
 static _Noreturn void become_keeper(char *const *argv, pid_t owner, const int stdio[static 3])
 {
     sigset_t all;
@@ -36,30 +37,32 @@ int copy_start(struct copy *copy, const char *name, unsigned number, const struc
     char gpudoze[PATH_MAX], keeper[PATH_MAX], digits[16];
     if (install_path("gpudoze", gpudoze, err) < 0 || install_path("gpudoze-keeper", keeper, err) < 0)
         return -1;
-    AUTO(fd_close) int plan = memfd_create("plan", MFD_CLOEXEC), log = memfd_create(name, MFD_CLOEXEC);
-    if (plan < 0 || log < 0 || fcntl(log, F_SETFL, O_APPEND) < 0)
-        return error_errno(err, "cannot start %s", name);
+    AUTO(buffer_free) struct buffer plan = {0};
     const char *first[] = {gpudoze, "run", "--name", name};
     for (size_t i = 0; i < COUNT(first); i++)
-        dprintf(plan, "%c%s%c", PLAN_COMMAND, first[i], '\0');
+        plan_add(&plan, PLAN_COMMAND, "%s", first[i]);
     snprintf(digits, sizeof digits, "%u", number);
     for (size_t i = 0; i < words->count; i++) {
         AUTO(buffer_free) struct buffer word = {0};
         text_expand(&word, words->items[i], "COPY", digits);
-        dprintf(plan, "%c%s%c", PLAN_COMMAND, buffer_string(&word), '\0');
+        plan_add(&plan, PLAN_COMMAND, "%s", buffer_string(&word));
     }
-    dprintf(plan, "%cCUDA_VISIBLE_DEVICES=%s%c", PLAN_ENVIRONMENT, gpu_uuid, '\0');
-    dprintf(plan, "%c%jd%c", PLAN_TIMEOUT, (intmax_t)STOP_PATIENCE, '\0');
-    dprintf(plan, "%cgo%c", PLAN_GO, '\0');
-    lseek(plan, 0, SEEK_SET);
+    plan_add(&plan, PLAN_ENVIRONMENT, "CUDA_VISIBLE_DEVICES=%s", gpu_uuid);
+    plan_add(&plan, PLAN_TIMEOUT, "%jd", (intmax_t)STOP_PATIENCE);
+
+    int ends[2];
+    AUTO(fd_close) int log = memfd_create(name, MFD_CLOEXEC);
+    if (log < 0 || fcntl(log, F_SETFL, O_APPEND) < 0 || socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
+        return error_errno(err, "cannot start %s", name);
+    AUTO(fd_close) int ours = ends[0], theirs = ends[1];
     pid_t owner = getpid(), pid = fork();
     if (pid == 0)
-        become_keeper((char *[]){keeper, (char *)name, NULL}, owner, (int[]){plan, log, log});
+        become_keeper((char *[]){keeper, (char *)name, NULL}, owner, (int[]){theirs, log, log});
     if (pid < 0)
         return error_errno(err, "cannot start %s", name);
-    copy->keeper = pid;
-    copy->log = fd_steal(&log);
-    return 0;
+    *copy = (struct copy){pid, fd_steal(&log)};
+    fd_close(&theirs);
+    return keeper_go(ours, &plan, err);
 }
 
 static void forget(struct copy *copy)

@@ -113,7 +113,7 @@ def test_two_notebooks_that_cannot_fit_together_keep_their_variables_and_bytes(m
         "train.ipynb": first_pid,
         "train.ipynb-2": second_pid,
     }
-    assert machine.ps("train.ipynb")["state"] == "parked"
+    assert (machine.ps("train.ipynb")["state"], machine.ps("train.ipynb")["priority"]) == ("parked", 50)
     assert machine.used_by(first_pid) < BIG
     assert first.value("x, held.intact()") == "(1, True)"
     assert second.value("x, held.intact()") == "(2, True)"

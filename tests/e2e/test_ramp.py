@@ -78,7 +78,7 @@ def test_a_service_is_asked_by_name_and_held_to_its_own_objective(gateway, machi
     options = ["org/chat", *QUICK, "--with", "embed", "--body", "@body.json", "--max", "2"]
     assert "status 401" in machine.gpudoze("ramp", *options).stderr
 
-    report = ramp(machine, *options, "--header", "X-Api-Key: secret\r\nX-Other: 1", *holder(machine))
+    report = ramp(machine, *options, "--header", "A: 1\r\nX-Api-Key: secret", "--header", "B: 2", *holder(machine))
     assert report["objective"] == {"percentile": 95, "seconds": 20, "on": "first_byte"}
     assert (verdicts(report), report["most_co_tenants"]) == (["holds"] * 3, 2)
     assert [list(step["beside"]) for step in report["steps"]] == [[], ["embed"], ["embed"]]
@@ -137,6 +137,27 @@ def test_a_step_does_not_hold_because_its_co_tenant_is_suspended(gateway, machin
     assert f"ramp-{process.pid}-1 was" in notes(report)
 
 
+def test_a_step_does_not_hold_because_its_co_tenant_is_paused_for_the_services_sake(gateway, machine):
+    gateway.start({"chat": gateway.model(SMALL, slo={"p95": "10ms"})})
+    options = [
+        "--rate",
+        "20",
+        "--step",
+        "1s",
+        "--warmup",
+        "0.5s",
+        "--slo",
+        "p95=20s",
+        "--path",
+        "/?gpu=sync&delay=0.05",
+    ]
+    report = ramp(
+        machine, "chat", *options, *holder(machine, then="while echo add a 1 0 64; do sleep 0.01; done"), status=3
+    )
+    assert verdicts(report) == ["holds", "displaced"]
+    assert "paused because chat has missed its latency objective" in notes(report)
+
+
 def test_a_co_tenant_that_finds_no_room_does_not_hold(gateway, machine):
     gateway.start({"chat": gateway.model(BIG)})
     options = [*LENIENT, "--warmup", "0.5s", "--path", "/?gpu=sync"]
@@ -189,7 +210,6 @@ def test_mistakes_are_named_before_any_load(gateway, machine):
         ("@FILE", 2, "chat", "--body", "body.json", "--", "true"),
         ("UTF-8", 2, "chat", "--body", "@wide.json", "--", "true"),
         ("NAME: VALUE", 2, "chat", "--header", "Bearer secret", "--", "true"),
-        ("separate lines", 2, "chat", "--header", "A: 1", "--header", "B: 2", "--", "true"),
         ("twice", 2, "chat", "--with", "chat"),
         ("--need", 2, "chat", "--with", "raw", "--need", "2"),
         ("container", 2, "chat", "--", "podman", "run", "image"),
