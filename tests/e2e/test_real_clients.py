@@ -176,6 +176,10 @@ def test_a_cancelled_stream_frees_the_servers_only_slot(gateway, llama, connect,
     assert gateway.metric('gpudoze_requests_total{service="chat",code="499"}') == 1
 
 
+# Not its own words: llama-server logs from a thread, and on a busy machine exits before that has written them.
+FAILED_START = "broken failed to start: it exited with status 1"
+
+
 @pytest.fixture(params=["openai", "anthropic"])
 def either(request):
     """A library, and the function that asks with its client."""
@@ -194,7 +198,7 @@ def test_the_gateways_errors_are_raised_as_the_clients_own(gateway, llama, conne
         ask(connect(library, api_key="another"), "full")
     with pytest.raises(library.NotFoundError, match="broken"):
         ask(client, "unknown")
-    with pytest.raises(library.InternalServerError, match=r"absent\.gguf") as raised:
+    with pytest.raises(library.InternalServerError, match=FAILED_START) as raised:
         ask(client, "broken")
     assert raised.value.status_code == 502
 
@@ -222,7 +226,7 @@ def test_a_stream_that_has_been_kept_alive_ends_in_its_answer_or_raises_its_erro
     refused = ask(client, stream=True, extra_body={"messages": [{"role": "user", "content": "x" * tiny_model.CONTEXT}]})
     gateway.open_gate("up")
     assert len(list(good)) >= 8
-    with pytest.raises(library.APIError, match=r"absent\.gguf"):
+    with pytest.raises(library.APIError, match=FAILED_START):
         list(bad)
     with pytest.raises(library.APIError, match="context size"):
         list(refused)
