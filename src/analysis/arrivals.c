@@ -24,7 +24,7 @@ int arrivals_draw(const struct cluster *cluster, uint64_t seed, struct arena *ar
 
     AUTO(memory_free) struct pack_pod *listed = must_calloc(cluster->pod_count, sizeof *listed);
     shuffle_into(listed, cluster->pods, cluster->pod_count, sizeof *listed, &seed);
-    for (;;) {
+    while (cluster->pod_count) {
         struct pack_pod pod = arrivals.pod_count < cluster->pod_count
                                   ? listed[arrivals.pod_count]
                                   : cluster->pods[random_in(&seed, 0, cluster->pod_count - 1)];
