@@ -175,7 +175,8 @@ def test_options_are_checked(machine):
     "table",
     [
         "name,memory,busy,replicas\nchat,20.5G,30%,2\nembed,3G,,\n",
-        "\ufeffGPU needs;;;;\r\n\r\nWorkload;Owner;Memory (GB);Busy;Replicas\r\nchat;Al;20,5;0,3;2\r\n;;;;\r\nembed;Bo;3;;\r\n",
+        "\ufeffGPU needs;;;;\r\n\r\nWorkload;Owner;Memory (GB);Busy;Replicas\r\n"
+        "chat;Al;20,5;0,3;2\r\n;;;;\r\nembed;Bo;3;;\r\n",
         "Name\tVRAM\tBusy %\tCount\nchat\t20,5 GB\t30\t2\nembed\t3 GB\t\t1\nTotal\t23,5 GB\t\t3\n".encode("utf-16"),
     ],
 )
@@ -246,13 +247,19 @@ def test_out_replaces_only_its_own_files(machine):
 
 def test_a_suspension_plan_for_this_machine_runs_on_it(gateway):
     machine = gateway.machine
-    keys = {"memory": f"{BIG // MIB + 4}M", "busy": "5%", "cmd": gateway.model(BIG)["cmd"]}
-    name = save(machine, json.dumps({"workloads": {"a": keys, "b": keys}}))
-    assert "simulated), against 2" in machine.gpudoze("plan", name, "--out", "out").stdout
+    machine.simulate(cards=2)
+    keys = {"memory": f"{BIG // MIB + 4}M", "busy": "40%", "cmd": gateway.model(BIG)["cmd"]}
+    listed = save(machine, json.dumps({"workloads": dict.fromkeys("abcd", keys)}))
+    assert "simulated), against 4" in machine.gpudoze("plan", listed).stdout
+    result = machine.json("plan", listed, "--out", "out")
+    assert modes(result) == ["suspension"] * 2
     gateway.start(written(machine, "gpudoze-node-0.yaml")["services"])
-    pids = [gateway.ask(name)["pid"] for name in "abab"]
-    assert pids[:2] == pids[2:]
-    assert machine.ps("a")["suspends"]
+    pids = [gateway.ask(name)["pid"] for name in "abcdabcd"]
+    assert pids[:4] == pids[4:]
+    for card in result["gpus"]:
+        for seat in card["workloads"]:
+            assert machine.ps(seat["name"])["gpus"] == [card["index"]]
+            assert machine.ps(seat["name"])["suspends"]
 
 
 def test_the_daemon_measures_peaks_and_idleness(machine):
