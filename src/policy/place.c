@@ -36,6 +36,8 @@ struct tenancy {
     uint64_t above; /* of those that outrank it */
     uint64_t stuck; /* that cannot leave */
     bool owned;
+    unsigned kin;
+    int64_t last_used;
 };
 
 static uint64_t stuck_part(const struct policy *policy, const struct policy_workload *other, size_t gpu)
@@ -45,9 +47,9 @@ static uint64_t stuck_part(const struct policy *policy, const struct policy_work
 }
 
 static void count_tenant(struct round *round, const struct policy_workload *workload,
-                         const struct policy_workload *other, bool home, struct tenancy *sum, struct prospect *prospect)
+                         const struct policy_workload *other, size_t gpu, bool home, struct tenancy *sum)
 {
-    size_t gpu = prospect->gpu, source = other->moving ? other->destination[gpu] : gpu;
+    size_t source = other->moving ? other->destination[gpu] : gpu;
     uint64_t claim = other->stopping ? 0 : lesser(expected_need(round, other, source), round->policy->gpus[gpu].total);
     if (!claim)
         return;
@@ -63,22 +65,30 @@ static void count_tenant(struct round *round, const struct policy_workload *work
     sum->above += working && policy_outranks(other, workload) ? claim : stuck;
     sum->stuck += stuck;
     sum->owned |= other->owns & gpu_bit(gpu) || (working && other->terms.exclusive && !other->waiting);
-    prospect->kin += workload->kin && other->kin == workload->kin;
+    sum->kin += workload->kin && other->kin == workload->kin;
     if (!working && use->resident)
-        prospect->last_used = later(
-            prospect->last_used,
+        sum->last_used = later(
+            sum->last_used,
             later(other->served_at, later(other->traffic.idle_since, earlier(other->report.quiet_since, round->now))));
 }
 
-struct prospect place_prospect(struct round *round, const struct policy_workload *workload, size_t from, size_t gpu)
+/* Fills in the tenancy of each of `gpus`, in one walk. */
+static void survey(struct round *round, const struct policy_workload *workload, size_t from, uint64_t gpus,
+                   struct tenancy *sums)
 {
-    const struct policy_gpu *card = &round->policy->gpus[gpu];
-    struct prospect prospect = {.gpu = gpu};
-    struct tenancy sum = {0};
+    GPUS_EACH (gpu, gpus)
+        sums[gpu] = (struct tenancy){0};
     const struct policy_workload *other;
     TAILQ_FOREACH (other, &round->policy->workloads, link)
-        if (other != workload && (other->moving || (other->involved | other->placed) & gpu_bit(gpu)))
-            count_tenant(round, workload, other, from == gpu && workload_queued(workload), &sum, &prospect);
+        GPUS_EACH (gpu, other == workload ? 0 : other->moving ? gpus : gpus & (other->involved | other->placed))
+            count_tenant(round, workload, other, gpu, from == gpu && workload_queued(workload), &sums[gpu]);
+}
+
+static struct prospect judge(struct round *round, const struct policy_workload *workload, size_t from, size_t gpu,
+                             struct tenancy sum)
+{
+    const struct policy_gpu *card = &round->policy->gpus[gpu];
+    struct prospect prospect = {.gpu = gpu, .kin = sum.kin, .last_used = sum.last_used};
 
     /* One whose size is only a guess makes do with what there is. */
     bool is_new = from == POLICY_MAX_GPUS;
@@ -101,6 +111,13 @@ struct prospect place_prospect(struct round *round, const struct policy_workload
     else if (solitude_guard(round, workload, gpu))
         prospect.tier = TIER_GUARDED;
     return prospect;
+}
+
+struct prospect place_prospect(struct round *round, const struct policy_workload *workload, size_t from, size_t gpu)
+{
+    struct tenancy sums[POLICY_MAX_GPUS];
+    survey(round, workload, from, gpu_bit(gpu), sums);
+    return judge(round, workload, from, gpu, sums[gpu]);
 }
 
 static bool is_packed(const struct policy_workload *workload, const struct prospect *prospect)
@@ -165,9 +182,11 @@ static size_t pack_slice(const struct round *round, const struct policy_workload
 struct prospect place_best(struct round *round, const struct policy_workload *workload, size_t from, uint64_t gpus)
 {
     struct prospect equals[POLICY_MAX_GPUS] = {{.gpu = POLICY_MAX_GPUS, .tier = TIER_CLOSED}};
+    struct tenancy sums[POLICY_MAX_GPUS];
+    survey(round, workload, from, gpus, sums);
     size_t count = 0;
     GPUS_EACH (gpu, gpus) {
-        struct prospect prospect = place_prospect(round, workload, from, gpu);
+        struct prospect prospect = judge(round, workload, from, gpu, sums[gpu]);
         if (!count || is_better(workload, &prospect, &equals[0]))
             count = 0;
         if (!count || !is_better(workload, &equals[0], &prospect))
