@@ -3,6 +3,7 @@
 import json
 import os
 import queue
+import socket
 import sys
 import urllib.request
 from pathlib import Path
@@ -170,8 +171,11 @@ def test_a_real_server_names_the_workload_after_the_notebook(machine, notebooks)
     notebooks.set_up("python3")
     port = free_port()
     options = [f"--port={port}", "--ip=127.0.0.1", "--port-retries=0", "--allow-root", "--IdentityProvider.token=t"]
-    server = machine.spawn([notebooks.prefix / "bin/python", "-m", "jupyter_server", *options], "jupyter-server")
-    wait_until(lambda: "is running at" in server.log.read_text(), "Jupyter to start")
+    machine.spawn([notebooks.prefix / "bin/python", "-m", "jupyter_server", *options], "jupyter-server")
+
+    def listens():
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", port)) == 0
 
     def ask(method, path, body=None):
         data = body and json.dumps(body).encode()
@@ -179,6 +183,7 @@ def test_a_real_server_names_the_workload_after_the_notebook(machine, notebooks)
         with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=PATIENCE) as answer:
             return answer.read()
 
+    wait_until(listens, "Jupyter to start")
     assert ask("GET", "/kernelspecs/python3/logo-64x64.png").startswith(b"\x89PNG")
     notebook = {"name": "my model.ipynb", "path": "my model.ipynb", "type": "notebook", "kernel": {"name": "python3"}}
     session = json.loads(ask("POST", "/api/sessions", notebook))
