@@ -281,6 +281,16 @@ def test_the_daemon_measures_peaks_and_idleness(machine):
         assert seats(result)["silent"]["busy_pct"] == 100
 
 
+def test_a_queued_job_is_left_out(machine, jobs):
+    machine.start_daemon()
+    assert machine.gpudoze("submit", "--name", "first", "--", "sleep", "600").returncode == 0
+    assert machine.gpudoze("submit", "--name", "second", "--after", "first", "--", "true").returncode == 0
+    machine.wait_for("first", pid=bool)
+    result = machine.json("plan")
+    assert list(seats(result)) == ["first"]
+    assert "Jobs that have not started are left out: 1." in result["notes"]
+
+
 def test_each_gpu_of_a_log_is_a_workload(machine):
     rows = ["timestamp, index, name, utilization.gpu [%], memory.used [MiB], memory.total [MiB]"]
     for second in range(10):

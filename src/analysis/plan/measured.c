@@ -71,7 +71,7 @@ static int add_workload(const char *origin, const json_t *workload, const json_t
 int measured_read_status(const char *origin, const json_t *status, struct demands *demands, struct error *err)
 {
     const json_t *gpus = json_object_get(status, "gpus"), *services = json_object_get(status, "services");
-    size_t i, before = demands->count;
+    size_t i, before = demands->count, queued = 0;
     json_t *item;
     json_array_foreach (gpus, i, item)
         if (json_text(item, "name") && number(item, "total") > (double)demands->hardware.memory)
@@ -81,6 +81,10 @@ int measured_read_status(const char *origin, const json_t *status, struct demand
 
     double shortest = NAN;
     json_array_foreach (json_object_get(status, "workloads"), i, item) {
+        if (json_is_null(json_object_get(item, "pid"))) {
+            queued++;
+            continue;
+        }
         shortest = fmin(shortest, number(json_object_get(item, "measured"), "seconds"));
         if (add_workload(origin, item, services, demands, err) < 0)
             return -1;
@@ -92,6 +96,8 @@ int measured_read_status(const char *origin, const json_t *status, struct demand
     if (demands->count == before)
         return error_set(err, ENODATA, "%s has no workloads: start them with 'gpudoze run', or give a list of them",
                          origin);
+    if (queued)
+        demands_note(demands, "Jobs that have not started are left out: %zu.", queued);
     if (shortest >= 0 && shortest < 24 * 3600)
         demands_note(demands, "The shortest measurement took %s, so it may have missed peaks.",
                      duration_text((int64_t)(shortest * 1000) * MILLISECOND));
