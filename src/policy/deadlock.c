@@ -42,6 +42,9 @@ static uint64_t deficit(const struct round *round, const struct policy_workload 
 
 static bool fits(const struct round *round, const struct policy_workload *waiter, const uint64_t *room, bool with_ask)
 {
+    GPUS_EACH (gpu, policy_present(round->policy, waiter))
+        if (round->owners[gpu] && round->owners[gpu] != waiter && round->owners[gpu]->stuck)
+            return false;
     for (size_t gpu = 0; gpu < round->policy->gpu_count; gpu++)
         if (deficit(round, waiter, gpu, with_ask ? workload_need(waiter, gpu) : workload_absent(waiter, gpu), room))
             return false;

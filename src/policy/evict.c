@@ -71,11 +71,14 @@ struct reach evict_reach(struct round *round, const struct policy_workload *wait
         }
         reach.parking += bytes;
         reach.most += fixed;
-        if (other->ticket > waiter->ticket && !policy_outranks(waiter, other) &&
-            (other->doing == ACTION_RESUME || turn_running(round, other)))
+        bool lower = policy_outranks(waiter, other);
+        if (lower || other->report.closed || other->doing == ACTION_SUSPEND)
+            reach.at_once += bytes + fixed;
+        if (other->ticket > waiter->ticket && !lower && (other->doing == ACTION_RESUME || turn_running(round, other)))
             reach.later += bytes;
     }
     reach.most += reach.parking;
+    reach.at_once += round->readings[gpu].free;
     return reach;
 }
 

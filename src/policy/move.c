@@ -68,6 +68,15 @@ static bool is_on_drained(const struct policy *policy, const struct policy_workl
     return false;
 }
 
+/* A GPU may be drained while a workload is being released for it. */
+static bool leads_to_drained(const struct policy *policy, const struct policy_workload *workload)
+{
+    GPUS_EACH (gpu, policy_present(policy, workload) | workload->placed)
+        if (workload->destination[gpu] != gpu && policy->gpus[workload->destination[gpu]].drained)
+            return true;
+    return false;
+}
+
 static const struct motive draining = {TIER_CLOSED, TIER_GUARDED, true};
 
 /* A stray context on one of `gpus` changes places with the work. */
@@ -231,7 +240,9 @@ void move_tend(struct round *round, struct policy_workload *workload)
         workload->moving = true;
         workload->settling = !workload->held && (workload->displaced || !workload->report.closed);
     }
-    if (released)
+    if (leads_to_drained(round->policy, workload))
+        workload->moving = false;
+    else if (released)
         arrive(round, workload);
     else if (!workload->report.can_move)
         workload->moving = false;

@@ -106,7 +106,7 @@ static struct prospect judge(struct round *round, const struct policy_workload *
         prospect.tier = TIER_CLOSED;
     else if (least > most)
         prospect.tier = TIER_CRAMPED;
-    else if (sum.owned)
+    else if (sum.owned || (workload->terms.exclusive && !solitude_may_own(round, workload, gpu_bit(gpu))))
         prospect.tier = TIER_OWNED;
     else if (solitude_guard(round, workload, gpu))
         prospect.tier = TIER_GUARDED;

@@ -61,6 +61,11 @@ bool workload_has_granted(const struct policy *policy, const struct policy_workl
     return false;
 }
 
+bool workload_is_empty(const struct policy *policy, const struct policy_workload *workload)
+{
+    return !workload->first_grant && workload_has_asked(policy, workload);
+}
+
 uint64_t workload_committed(const struct policy_workload *workload, size_t gpu)
 {
     return workload->report.use[gpu].granted + (workload->doing == ACTION_RESUME ? workload_need(workload, gpu) : 0);

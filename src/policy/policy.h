@@ -189,6 +189,7 @@ struct policy_workload {
     int64_t deprived_since;         /* it has had less than a turn since then */
     bool rescued;                   /* it has been deprived for too long, and has one turn as everyone's equal */
     int64_t rescued_at;
+    uint64_t rescued_on;             /* a bit for each GPU whose rescue it has taken */
     uint64_t owns;                   /* a bit for each GPU that it has to itself */
     int64_t guard_until, guard_span; /* a service that has missed its objective keeps co-tenants out */
 

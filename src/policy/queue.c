@@ -16,7 +16,8 @@ struct card {
     uint64_t spare; /* what can be given away without delaying an earlier waiter */
     bool promised;
     bool restoring;
-    bool blocked; /* an earlier waiter is having room made */
+    bool blocked;                            /* an earlier waiter is having room made */
+    const struct policy_workload *reclaimer; /* the first of those that need not sit out any turn */
 };
 
 /* What one waiter needs from one GPU. */
@@ -76,7 +77,7 @@ static size_t line_up(struct round *round, struct policy_workload **queue)
         if (workload_queued(workload))
             queue[count++] = workload;
     }
-    rank_order(queue, count);
+    rank_order(round->policy, queue, count);
     return count;
 }
 
@@ -102,16 +103,18 @@ static struct card card_survey(const struct round *round, size_t gpu)
 static bool alone(const struct round *round, const struct policy_workload *waiter, size_t gpu)
 {
     const struct policy_workload *other;
-    TAILQ_FOREACH (other, &round->policy->workloads, link)
-        if (other != waiter && other->report.use[gpu].present && other->report.state != STATE_RELEASED)
+    TAILQ_FOREACH (other, &round->policy->workloads, link) {
+        bool is_there = other->report.state != STATE_RELEASED && !workload_is_empty(round->policy, other);
+        if (other != waiter && other->report.use[gpu].present && is_there)
             return false;
+    }
     return !round->readings[gpu].outsiders;
 }
 
 /* Whether waiting cannot help it, and the driver's refusal is all that is left. */
 static bool doomed(const struct round *round, const struct policy_workload *waiter, size_t gpu)
 {
-    return waiter == round->loser || (waiter->stuck && alone(round, waiter, gpu));
+    return waiter == round->loser || (waiter->stuck && (waiter->owns || alone(round, waiter, gpu)));
 }
 
 static uint64_t margin(const struct round *round, const struct policy_workload *waiter, size_t gpu)
@@ -134,7 +137,7 @@ static struct claim claim_make(struct round *round, const struct policy_workload
     if (claim.need)
         claim.want = greater(claim.need, lesser(claim.need + margin(round, waiter, gpu), ceiling));
     if (claim.need && workload_opens(waiter, gpu)) {
-        claim.want = greater(claim.want, lesser(waiter->expected, claim.reach.parking));
+        claim.want = greater(claim.want, waiter->expected <= claim.reach.most ? waiter->expected : claim.reach.parking);
         claim.keep += claim.want - claim.need;
     }
     return claim;
@@ -207,12 +210,16 @@ static void step_aside(struct round *round, struct policy_workload *waiter, size
     }
 }
 
-static enum wait_cause obstacle(const struct policy_use *use, const struct card *card, const struct claim *claim)
+static enum wait_cause obstacle(const struct policy_workload *waiter, size_t gpu, const struct card *card,
+                                const struct claim *claim)
 {
     if (card->restoring && claim->need)
         return WAIT_RESTORE;
     /* A restore that falls short is fatal, so it starts only when no other allocation is under way. */
-    if (card->promised && use->restore)
+    if (card->promised && waiter->report.use[gpu].restore)
+        return WAIT_TURN;
+    /* Victims that came back one by one would never all be out at once. */
+    if (card->reclaimer && claim->need + claim->keep && policy_outranks(card->reclaimer, waiter))
         return WAIT_TURN;
     return claim->want > card->room || claim->need + claim->keep > card->spare ? WAIT_TURN : WAIT_NONE;
 }
@@ -246,9 +253,12 @@ static bool make_room(struct round *round, struct policy_workload *waiter, struc
         const struct policy_use *use = &waiter->report.use[gpu];
         bool coming =
             at_hand && claim->need && !card->blocked && evict_for(round, waiter, gpu, claim->want, claim->reach);
-        overlap &= !use->restore && (coming ? !card->promised && !card->restoring : !obstacle(use, card, claim));
+        overlap &=
+            !use->restore && (coming ? !card->promised && !card->restoring : !obstacle(waiter, gpu, card, claim));
         if (claim->need == 0)
             continue;
+        if (!card->blocked && at_hand && claim->want <= claim->reach.at_once)
+            card->reclaimer = waiter;
         card->blocked = true;
         uint64_t unclaimed = excess(claim->reach.parking, claim->want + claim->reach.later);
         bool restore_is_next = use->restore && claim->want <= round->readings[gpu].free;
@@ -290,7 +300,7 @@ static bool stake(struct round *round, struct policy_workload *waiter, struct ca
             waiter->wait = (struct policy_wait){WAIT_RANK, gpu, claim->need, claim->reach.shield};
         else if (claim->need > claim->reach.most)
             step_aside(round, waiter, gpu, &cards[gpu], claim);
-        else if (kept_for_gang(round, waiter, gpu, excess(cards[gpu].room, claim->want)))
+        else if (kept_for_gang(round, waiter, gpu, waiter->terms.exclusive ? 0 : excess(cards[gpu].room, claim->want)))
             waiter->wait = (struct policy_wait){WAIT_TURN, gpu, claim->need, NULL};
         else
             continue;
@@ -325,7 +335,7 @@ static void serve(struct round *round, struct policy_workload *waiter, struct ca
         (waiter->terms.exclusive && !is_alone(round, waiter, cards)))
         return;
     for (size_t gpu = 0; gpu < round->policy->gpu_count && !wait.cause; gpu++) {
-        enum wait_cause cause = obstacle(&waiter->report.use[gpu], &cards[gpu], &claims[gpu]);
+        enum wait_cause cause = obstacle(waiter, gpu, &cards[gpu], &claims[gpu]);
         if (cause)
             wait = (struct policy_wait){cause, gpu, claims[gpu].need, NULL};
         /* Nobody is evicted for one that has no work. */
@@ -371,6 +381,8 @@ void queue_serve(struct round *round)
         /* An earlier waiter may just have had it evicted. */
         if (queue[i]->doing == ACTION_NONE)
             serve(round, queue[i], cards);
+        if (queue[i]->wait.cause == WAIT_RANK && !round->outranked[queue[i]->wait.gpu])
+            round->outranked[queue[i]->wait.gpu] = queue[i];
         if (queue[i]->wait.cause)
             round_due(round, round->now + READING_INTERVAL);
         queue[i]->settling &= wait_will_end(&queue[i]->wait);

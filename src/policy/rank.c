@@ -17,10 +17,24 @@ bool policy_outranks(const struct policy_workload *one, const struct policy_work
     return higher;
 }
 
+/* A borrower takes no turn from its own team's guarantee only to lose it to a borrower of a higher priority. */
+static bool would_be_lost(const struct round *round, const struct policy_workload *holder,
+                          const struct policy_workload *waiter)
+{
+    if (!holder->guaranteed || waiter->guaranteed)
+        return false;
+    GPUS_EACH (gpu, policy_present(round->policy, holder) & policy_present(round->policy, waiter)) {
+        const struct policy_workload *rival = round->outranked[gpu];
+        if (rival && policy_outranks(holder, rival) && policy_outranks(rival, waiter))
+            return true;
+    }
+    return false;
+}
+
 bool rank_shields(struct round *round, const struct policy_workload *holder, const struct policy_workload *waiter)
 {
-    return policy_outranks(holder, waiter) && (!holder->waiting || wait_will_end(&holder->wait)) &&
-           turn_at_work(round, holder, waiter);
+    return (policy_outranks(holder, waiter) || would_be_lost(round, holder, waiter)) &&
+           (!holder->waiting || wait_will_end(&holder->wait)) && turn_at_work(round, holder, waiter);
 }
 
 unsigned policy_weight(const struct policy *policy, const struct policy_workload *workload)
@@ -114,16 +128,19 @@ static bool rescue_could_help(const struct policy_workload *waiter)
            (wait_will_end(&waiter->wait) || cause == WAIT_RANK || cause == WAIT_OBJECTIVE);
 }
 
-static void end_rescue(struct round *round, struct policy_workload *workload)
+/* The next rescue on its GPUs is counted from the end of this one, however long this one takes. */
+static void tend_rescue(struct round *round, struct policy_workload *workload)
 {
+    struct policy *policy = round->policy;
+    GPUS_EACH (gpu, workload->rescued_on)
+        policy->gpus[gpu].next_rescue = round->now + policy->settings.starve_after;
     bool served = workload->served_at >= workload->rescued_at;
-    if (served ? turn_running(round, workload) : rescue_could_help(workload))
+    if (!workload->moving && (served ? turn_running(round, workload) : rescue_could_help(workload)))
         return;
+    /* One that could not use its rescue goes to the back too, or it might waste them all. */
     workload->rescued = false;
-    if (served) {
-        workload->deprived_since = workload->served_at = round->now;
-        workload->ran = 0;
-    }
+    workload->deprived_since = workload->served_at = round->now;
+    workload->ran = 0;
 }
 
 static int by_deprivation(const void *a, const void *b)
@@ -142,7 +159,7 @@ void rank_rescue(struct round *round)
     size_t count = 0;
     TAILQ_FOREACH (workload, &policy->workloads, link) {
         if (workload->rescued)
-            end_rescue(round, workload);
+            tend_rescue(round, workload);
         if (!workload->rescued && workload_queued(workload) && workload->wait.cause && rescue_could_help(workload) &&
             round->now - workload->deprived_since >= policy->settings.starve_after)
             starved[count++] = workload;
@@ -161,32 +178,54 @@ void rank_rescue(struct round *round)
             continue;
         starved[i]->rescued = true;
         starved[i]->rescued_at = round->now;
+        starved[i]->rescued_on = gpus;
         GPUS_EACH (gpu, gpus)
             policy->gpus[gpu].next_rescue = round->now + policy->settings.starve_after;
     }
 }
 
-static int by_ticket(const void *a, const void *b)
+/* A waiter's place in line. It is small, since each is compared with all of a higher rank. */
+struct place {
+    struct policy_workload *waiter;
+    uint64_t gpus;
+    uint64_t ticket; /* its own, or the latest of those that it must let go first */
+    int rank;        /* one that outranks another has the higher */
+};
+
+static int by_rank(const void *a, const void *b)
 {
-    const struct policy_workload *one = *(struct policy_workload *const *)a,
-                                 *other = *(struct policy_workload *const *)b;
-    if (one->rescued != other->rescued)
-        return other->rescued - one->rescued;
-    return (one->ticket > other->ticket) - (one->ticket < other->ticket);
+    const struct place *one = a, *other = b;
+    if (one->rank != other->rank)
+        return other->rank - one->rank;
+    return (one->waiter->ticket > other->waiter->ticket) - (one->waiter->ticket < other->waiter->ticket);
 }
 
-/* Ranks are only a partial order, so each in turn passes as far as the first that it outranks. */
-void rank_order(struct policy_workload **queue, size_t count)
+static int by_ticket(const void *a, const void *b)
 {
-    qsort((void *)queue, count, sizeof(struct policy_workload *), by_ticket);
-    for (size_t i = 1; i < count; i++) {
+    const struct place *one = a, *other = b;
+    if (one->waiter->rescued != other->waiter->rescued)
+        return other->waiter->rescued - one->waiter->rescued;
+    return one->ticket == other->ticket ? by_rank(a, b) : one->ticket < other->ticket ? -1 : 1;
+}
+
+/* Ranks are only a partial order, so each falls in behind those that outrank it on its GPUs, and no further. */
+void rank_order(const struct policy *policy, struct policy_workload **queue, size_t count)
+{
+    struct place places[POLICY_MAX_WORKLOADS];
+    for (size_t i = 0; i < count; i++) {
         struct policy_workload *waiter = queue[i];
-        size_t place = 0;
-        while (place < i && !policy_outranks(waiter, queue[place]))
-            place++;
-        memmove((void *)(queue + place + 1), (void *)(queue + place), (i - place) * sizeof(struct policy_workload *));
-        queue[place] = waiter;
+        places[i] = (struct place){waiter, policy_present(policy, waiter) | waiter->placed, waiter->ticket,
+                                   waiter->terms.priority + waiter->guaranteed * 4 * PRIORITY_LIMIT};
     }
-    for (size_t i = 0; i < count; i++)
+    qsort(places, count, sizeof *places, by_rank);
+    for (struct place *place = places; place < places + count; place++)
+        for (const struct place *above = places; above->rank > place->rank; above++)
+            if (above->gpus & place->gpus && above->ticket > place->ticket &&
+                policy_outranks(above->waiter, place->waiter))
+                place->ticket = above->ticket;
+    qsort(places, count, sizeof *places, by_ticket);
+    for (size_t i = 0; i < count; i++) {
+        queue[i] = places[i].waiter;
         queue[i]->line = i;
+    }
 }

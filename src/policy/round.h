@@ -14,7 +14,8 @@ struct round {
     size_t queue_length;
     const struct policy_workload *loser;                   /* of a deadlock, if there is one */
     const struct policy_workload *owners[POLICY_MAX_GPUS]; /* exclusive workloads that have, or are clearing, a GPU */
-    uint64_t guarded;                                      /* GPUs with a service that keeps co-tenants out */
+    const struct policy_workload *outranked[POLICY_MAX_GPUS]; /* the first waiter that a higher rank keeps out */
+    uint64_t guarded;                                         /* GPUs with a service that keeps co-tenants out */
 };
 
 /* Whether `time` has come. If not, there will be another round when it does. */
@@ -45,7 +46,7 @@ void rank_entitle(struct round *round);
 bool rank_within_guarantee(const struct policy *policy, const struct policy_workload *newcomer, unsigned weight);
 void rank_note_wait(const struct round *round, struct policy_workload *waiter);
 void rank_rescue(struct round *round);
-void rank_order(struct policy_workload **queue, size_t count);
+void rank_order(const struct policy *policy, struct policy_workload **queue, size_t count);
 
 /* Whether `holder` keeps its memory from `waiter` for as long as it is at work, and is. */
 bool rank_shields(struct round *round, const struct policy_workload *holder, const struct policy_workload *waiter);
@@ -59,6 +60,9 @@ struct policy_wait solitude_bar(struct round *round, const struct policy_workloa
 
 /* The service on that GPU that would rather be without it, or NULL. */
 const struct policy_workload *solitude_guard(struct round *round, const struct policy_workload *workload, size_t gpu);
+
+/* Whether every other team could still have its guarantee if an exclusive workload had just `gpus`. */
+bool solitude_may_own(const struct round *round, const struct policy_workload *waiter, uint64_t gpus);
 
 /* Takes the steps that are due toward an exclusive waiter having `gpus` to itself. Returns what it still waits for. */
 struct policy_wait solitude_clear(struct round *round, struct policy_workload *waiter, uint64_t gpus);
@@ -135,6 +139,7 @@ struct reach {
     uint64_t parking;  /* free memory, and all that parking others would add */
     uint64_t most;     /* with that of releasing others, and of closing the waiter's own holes */
     uint64_t later;    /* the part of `parking` that is in the turn of a later ticket */
+    uint64_t at_once;  /* the part of `most` for which nobody's turn has to end */
     uint64_t shielded; /* what those that outrank it have besides */
     const struct policy_workload *shield;
 };
@@ -152,6 +157,9 @@ uint64_t workload_committed(const struct policy_workload *workload, size_t gpu);
 /* Whether it has asked for memory that it has not been granted; and whether it has yet to take what it has been. */
 bool workload_has_asked(const struct policy *policy, const struct policy_workload *workload);
 bool workload_has_granted(const struct policy *policy, const struct policy_workload *workload);
+
+/* Whether it waits for its very first memory, and so has nothing on any GPU. */
+bool workload_is_empty(const struct policy *policy, const struct policy_workload *workload);
 
 /* What a resume takes from a GPU. */
 static inline uint64_t workload_absent(const struct policy_workload *workload, size_t gpu)

@@ -17,9 +17,11 @@ static bool may_pause(const struct policy_workload *service, const struct policy
     return !workload_is_service(other) || policy_outranks(service, other);
 }
 
+/* One that cannot get memory may be waiting for its co-tenants to end. */
 static bool is_guarding(struct round *round, const struct policy_workload *service)
 {
-    return !round_due(round, service->guard_until) && !service->report.closed &&
+    bool stalled = service->waiting && round->now >= service->waiting_since + service->max_wait;
+    return !round_due(round, service->guard_until) && !service->report.closed && !stalled &&
            (workload_has_requests(service) || service->report.state == STATE_RUNNING);
 }
 
@@ -46,7 +48,8 @@ static void begin_guard(const struct round *round, struct policy_workload *servi
 
 static void survey_owner(struct round *round, struct policy_workload *workload)
 {
-    bool away = workload->report.closed && workload->doing != ACTION_RESUME;
+    /* A suspend that is under way may yet fail, and leave it running. */
+    bool away = workload->report.closed && workload->doing == ACTION_NONE;
     if (!workload->terms.exclusive || (away && (workload->held || !workload->waiting || workload->moving)))
         workload->owns = 0;
     /* It may have given up the GPU by ending its processes that used it. */
@@ -123,12 +126,24 @@ static bool can_leave(struct round *round, const struct policy_workload *workloa
            (workload->report.can_park || evict_releasable(round->policy, workload, gpu));
 }
 
+static bool is_in_the_way(const struct policy *policy, const struct policy_workload *other, size_t gpu)
+{
+    const struct policy_use *use = &other->report.use[gpu];
+    if (!use->present)
+        return false;
+    if (other->doing != ACTION_NONE || other->report.unsettled || use->resident)
+        return true;
+    if (other->report.closed)
+        return use->fixed && evict_may_release(policy, other) && !other->suspends.failures;
+    return !workload_is_empty(policy, other);
+}
+
 void solitude_enforce(struct round *round, struct policy_workload *workload)
 {
     if (workload->report.closed || workload->doing != ACTION_NONE || workload->owns)
         return;
     struct policy_wait bar = solitude_bar(round, workload);
-    if (!bar.cause || !workload->report.use[bar.gpu].present || !round_may_suspend(round, workload) ||
+    if (!bar.cause || !is_in_the_way(round->policy, workload, bar.gpu) || !round_may_suspend(round, workload) ||
         workload_has_granted(round->policy, workload) || !can_leave(round, workload, bar.gpu))
         return;
     if (bar.cause == WAIT_EXCLUSIVE)
@@ -139,39 +154,40 @@ void solitude_enforce(struct round *round, struct policy_workload *workload)
                   (struct action){.kind = ACTION_SUSPEND, .workload = workload, .target = STATE_PARKED, .force = true});
 }
 
-static bool is_in_the_way(const struct policy *policy, const struct policy_workload *other, size_t gpu)
+/* Whether `other` would need its place on the GPU to have its team's guarantee. */
+static bool has_claim(const struct policy *policy, const struct policy_workload *other)
 {
-    const struct policy_use *use = &other->report.use[gpu];
-    if (!use->present)
-        return false;
-    if (other->doing != ACTION_NONE || other->report.unsettled || use->resident)
-        return true;
-    if (other->report.closed)
-        return use->fixed && evict_may_release(policy, other) && !other->suspends.failures;
-    /* One that waits for its very first memory has nothing there. */
-    return other->first_grant || !other->waiting || use->movable;
+    if (other->guaranteed || !policy->settings.guarantees[other->team])
+        return other->guaranteed;
+    bool can_go = other->report.can_move && evict_may_release(policy, other);
+    return !can_go && rank_within_guarantee(policy, other, policy_weight(policy, other));
 }
 
 /* Nothing takes a GPU back from its owner, so what exclusive workloads borrow must leave every guarantee its room. */
-static bool leaves_guarantees(const struct round *round, const struct policy_workload *waiter, uint64_t gpus)
+bool solitude_may_own(const struct round *round, const struct policy_workload *waiter, uint64_t gpus)
 {
     const struct policy *policy = round->policy;
     unsigned owned[COUNT(policy->settings.guarantees)] = {0};
     for (size_t gpu = 0; gpu < policy->gpu_count; gpu++)
-        if (gpus & gpu_bit(gpu) || round->owners[gpu])
+        if (gpus & gpu_bit(gpu) || (round->owners[gpu] && round->owners[gpu] != waiter))
             owned[(gpus & gpu_bit(gpu) ? waiter : round->owners[gpu])->team] += WHOLE_GPU;
+    if (owned[waiter->team] <= policy->settings.guarantees[waiter->team])
+        return true;
+    const struct policy_workload *other;
+    TAILQ_FOREACH (other, &policy->workloads, link)
+        if (other->team != waiter->team && policy_present(policy, other) & gpus && has_claim(policy, other))
+            return false;
     uint64_t spoken_for = 0;
     for (size_t team = 0; team < COUNT(owned); team++)
         spoken_for += greater(owned[team], policy->settings.guarantees[team]);
-    return spoken_for <= policy->gpu_count * WHOLE_GPU ||
-           owned[waiter->team] <= policy->settings.guarantees[waiter->team];
+    return spoken_for <= policy->gpu_count * WHOLE_GPU;
 }
 
 struct policy_wait solitude_clear(struct round *round, struct policy_workload *waiter, uint64_t gpus)
 {
     struct policy_wait wait = {0};
     struct policy_workload *other;
-    if (gpus && !leaves_guarantees(round, waiter, gpus))
+    if (gpus && !solitude_may_own(round, waiter, gpus | waiter->owns))
         return (struct policy_wait){.cause = WAIT_GUARANTEES, .gpu = (size_t)__builtin_ctzll(gpus)};
     GPUS_EACH (gpu, gpus) {
         TAILQ_FOREACH (other, &round->policy->workloads, link) {

@@ -38,7 +38,9 @@ static int64_t pause_for(const struct policy_workload *workload, const struct po
 int64_t policy_turn(const struct policy *policy, const struct policy_workload *workload)
 {
     const struct policy_settings *settings = &policy->settings;
-    double stretched = settings->swap_limit > 0 ? (double)workload->swap_cost * (1 / settings->swap_limit - 1) : 0;
+    double stretched = settings->swap_limit > 0 && !workload->rescued
+                           ? (double)workload->swap_cost * (1 / settings->swap_limit - 1)
+                           : 0;
     return later(settings->turn, earlier((int64_t)stretched, settings->starve_after));
 }
 
