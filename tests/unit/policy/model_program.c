@@ -8,6 +8,40 @@ static uint64_t shown(const struct world *world, size_t gpu)
     return spec_shown(&(struct spec){0}, world_total(world, gpu));
 }
 
+static void invent_terms(struct world *world, struct program *program)
+{
+    uint64_t *random = &world->random;
+    const struct traits *traits = &world->traits;
+    struct policy_workload *policy = &program->policy;
+    if (random_chance(random, traits->service)) {
+        policy->max_wait = world_span(world, 2000, 10000);
+        policy->terms.priority = PRIORITY_SERVICE;
+        program->traffic.in_flight = true;
+        program->request_due = program->starts;
+        program->request_gap_ms = random_chance(random, 50) ? 1000 : 15000;
+        program->sensitive = random_chance(random, 50);
+    }
+    if (random_chance(random, traits->priority))
+        policy->terms.priority = PRIORITY_INTERACTIVE * (int)random_in(random, 0, 3);
+    policy->team = random_chance(random, traits->team) ? random_in(random, 1, MODEL_TEAMS) : 0;
+    policy->terms.exclusive = random_chance(random, traits->exclusive);
+    policy->expected = ALL_MEMORY;
+    if (!policy->terms.exclusive && random_chance(random, traits->slice)) {
+        policy->slice = random_in(random, shown(world, 0) / 10, shown(world, 0) * 3 / 4);
+        policy->expected = policy->slice + context_estimate(world_total(world, 0));
+    }
+    if (random_chance(random, traits->gang))
+        program->to_place = random_in(random, 1, world->policy.gpu_count);
+    else
+        program->to_place = policy->terms.exclusive || policy->slice || random_chance(random, traits->placed);
+    policy->terms.gpus = program->to_place;
+    program->can_move = program->can_release && random_chance(random, traits->movable);
+    if (program->can_move && program->to_place && random_chance(random, 30))
+        program->user_due = program->starts + world_span(world, 0, 20000);
+    if (random_chance(random, traits->lasting))
+        program->ends += world_span(world, 0, 600000);
+}
+
 void program_invent(struct world *world, struct program *program)
 {
     uint64_t *random = &world->random;
@@ -28,10 +62,42 @@ void program_invent(struct world *world, struct program *program)
         .goal = random_chance(random, 15) ? 100 : random_in(random, 5, 100),
         .step = random_in(random, 3, 100),
         .quiet_since = NEVER,
-        .servable_since = NEVER,
+        .request_due = NEVER,
     };
     if (random_chance(random, 6))
         program->host_room = random_chance(random, 50) ? 0 : random_in(random, 0, world_total(world, 0) / 4);
+    invent_terms(world, program);
+}
+
+void program_start(struct world *world, struct program *program)
+{
+    program->starts = NEVER;
+    program->alive = program->changed = true;
+    program->due = program->rescue_ended = world->now;
+    world_tell(world, program, (struct event){.kind = EVENT_JOIN});
+    if (!program->to_place)
+        return;
+    uint8_t order[POLICY_MAX_GPUS];
+    uint64_t all = gpu_bit(world->policy.gpu_count) - 1;
+    policy_place(&world->policy, &program->policy, all, program->to_place, world->now, order);
+    program->gpu_mask = program->policy.placed;
+    check(world, program, gpus_count(program->gpu_mask) == program->to_place, "a workload gets the GPUs it asks for");
+    if (random_chance(&world->random, 20))
+        program->policy.allowed = program->gpu_mask | random_in(&world->random, 0, all);
+    world->tally->slices += program->policy.slice > 0;
+}
+
+void program_move(struct program *program)
+{
+    const uint8_t *destination = program->policy.destination;
+    const struct program before = *program;
+    program->gpu_mask = 0;
+    for (size_t gpu = 0; gpu < MODEL_GPUS; gpu++) {
+        program->shares[destination[gpu]] = before.shares[gpu];
+        program->gpu_mask |= (before.gpu_mask >> gpu & 1) << destination[gpu];
+    }
+    program->ask.gpu = destination[program->ask.gpu];
+    program->changed = true;
 }
 
 void program_exit(struct world *world, struct program *program)
@@ -97,7 +163,7 @@ static void allocate(struct world *world, struct program *program)
     struct ask *ask = &program->ask;
     struct share *share = &program->shares[ask->gpu];
     bool fits = ask->bytes <= world_free(world, ask->gpu) && (ask->last || !world_fails(world, program));
-    program->servable_since = NEVER;
+    program->clocks.servable = program->clocks.entitled = 0;
     world->progress_at = world->now;
     program->due = world->now + world_span(world, 1, 30);
     ask->state = fits || ask->last ? ASK_NONE : ASK_DUE;
@@ -117,7 +183,7 @@ static void allocate(struct world *world, struct program *program)
 static bool grow(struct world *world, struct program *program, size_t gpu)
 {
     const struct share *share = &program->shares[gpu];
-    uint64_t goal = shown(world, gpu) / 100 * program->goal;
+    uint64_t goal = lesser(shown(world, gpu) / 100 * program->goal, program->policy.slice ?: UINT64_MAX);
     uint64_t left = excess(goal, share->fixed + share->resident - share->holes);
     struct ask ask = {.gpu = gpu};
     /* Without virtual memory there is no parking, and only the driver can move anything. */
@@ -146,6 +212,11 @@ static void do_something(struct world *world, struct program *program)
         return;
     if (random_chance(random, 15))
         release_memory(world, program, gpu);
+    if (program_is_service(program) && !program->capturing) {
+        service_answer(world, program);
+        set_working(world, program, program->traffic.in_flight);
+        return;
+    }
     set_working(world, program, program->capturing || !random_chance(random, program->idle_percent));
     program->due = world->now + world_span(world, 10, program->capturing ? 600 : program->working ? 3000 : 20000);
 }

@@ -26,6 +26,7 @@ void transition_begin(struct world *world, struct program *program, const struct
         enter(world, program, PHASE_RESTORE, world_span(world, 100, 600));
     else
         enter(world, program, PHASE_LOAD, MILLISECOND);
+    program->uprooted |= action->target == STATE_RELEASED && program->can_move && !action->by_hold;
     world->tally->resumes += resuming;
     world->tally->restores += resuming && program->released;
     world->tally->overlaps += action->overlap;
@@ -43,6 +44,10 @@ static void finish(struct world *world, struct program *program, enum result res
         program_open(world, program);
     program->transition.phase = PHASE_NONE;
     program->setbacks += result != RESULT_DONE;
+    if (result != RESULT_DONE)
+        program->setback_at = world->now;
+    if (result != RESULT_DONE && transition->action.target == STATE_RELEASED && !transition->action.by_hold)
+        world->tally->failed_moves += is_told_to_move(world, program);
     if (transition->action.kind == ACTION_SUSPEND && result != RESULT_BUSY)
         program->failed_suspends = result == RESULT_DONE ? 0 : program->failed_suspends + 1;
     world->tally->setbacks += result != RESULT_DONE;
@@ -162,9 +167,11 @@ static void load(struct world *world, struct program *program)
         program_open(world, program);
         program->called_back = false;
         program->resumed_at = world->now;
+        program->clocks.entitled = 0;
+        program->uprooted = false;
         /* A resume that leaves an ask standing has served nobody yet. */
         if (program->ask.state != ASK_MADE) {
-            program->servable_since = NEVER;
+            program->clocks.servable = 0;
             world->progress_at = world->now;
         }
         finish(world, program, RESULT_DONE);

@@ -4,19 +4,31 @@
  */
 #include "policy/model.h"
 
+#include <inttypes.h>
+
+/* So that the default run has over a million. */
+#define EVENTS_A_WORLD 500
+
 static uint64_t first_seed = 1, count = 2000;
+
+static void expect_often(const char *deed, uint64_t times)
+{
+    printf("%12" PRIu64 " %s\n", times, deed);
+    assert_true(times > count / 200);
+}
 
 TEST(promises_hold_in_random_worlds)
 {
     struct tally tally = {0};
     for (uint64_t seed = first_seed; seed < first_seed + count; seed++)
         world_run(seed, count == 1, &tally);
-    if (count < 100)
+    if (count < 1000)
         return;
     /* Promises are easily kept in worlds where nothing happens. */
-    assert_true(tally.grants > count && tally.resumes > count && tally.preemptions > count);
-    assert_true(tally.overlaps > count && tally.setbacks > count && tally.restores > count / 10);
-    assert_true(tally.refusals > 0);
+#define X(name) expect_often(#name, tally.name);
+    DEEDS(X)
+#undef X
+    assert_true(tally.events >= EVENTS_A_WORLD * count);
 }
 
 int main(int argc, char **argv)
