@@ -6,6 +6,7 @@
 
 #include <errno.h>
 #include <inttypes.h>
+#include <math.h>
 
 #define LONGEST_SETTING (MINUTE * 60 * 24)
 #define QUIET_FOR (2 * SECOND)
@@ -243,7 +244,7 @@ static void print_as_text(const struct question *question, const struct trace *t
     printf("\nOn %zu GPU%s", ours->gpus, ours->gpus == 1 ? "" : "s");
     if (fewer(outcomes, DEDICATED) > 1)
         printf(", %.2f times fewer than dedicated", fewer(outcomes, DEDICATED));
-    printf(", %.2f%% of wakes end within %s, which %s the objective of %g%%.\n", in_time_pct(ours),
+    printf(", %.2f%% of wakes end within %s, which %s the objective of %g%%.\n", floor(100 * in_time_pct(ours)) / 100,
            duration_text(objective->limit), outcome_meets(ours, &question->settings) ? "meets" : "misses",
            100 - 100 * objective->late_share);
     printf("Services changed GPU %" PRIu64 " times, and requests were paused %" PRIu64 " times.\n", ours->moves,

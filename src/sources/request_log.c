@@ -32,8 +32,14 @@ int request_log_header(struct csv *csv, struct error *err)
 /* These two return what follows, or NULL. */
 static const char *read_date(const char *text, struct tm *parts)
 {
-    const char *rest = strspn(text, "0123456789") == 4 ? strptime(text, "%Y-%m-%d", parts) : NULL;
-    return rest || strspn(text, "0123456789") != 4 ? rest : strptime(text, "%Y/%m/%d", parts);
+    /* 01/02/2025 is not among them, since it can be read in two ways. */
+    static const char *const formats[] = {"%Y-%m-%d", "%Y/%m/%d", "%d.%m.%Y", "%d %b %Y", "%d/%b/%Y:"};
+    for (size_t i = 0; i < COUNT(formats); i++) {
+        const char *rest = strptime(text, formats[i], parts);
+        if (rest && parts->tm_year >= 70)
+            return rest;
+    }
+    return NULL;
 }
 
 static const char *read_clock(const char *text, struct tm *parts, int64_t *fraction)
@@ -73,10 +79,10 @@ static int read_time(const struct csv *csv, int64_t *time, struct error *err)
     if (read_moment(csv, time))
         return 0;
     if (numeral_parse(text, '.', &number) || numeral_parse(text, ',', &number)) {
-        bool in_ms = csv_has(csv, TIME_MS);
-        if (csv_number(csv, in_ms ? TIME_MS : TIME, &number, err) < 0)
+        if (csv_number(csv, TIME, &number, err) < 0)
             return -1;
-        number /= in_ms ? 1000 : 1;
+        /* Beside another column of times, time_ms may be anything. */
+        number /= csv_text(csv, TIME_MS).bytes == text.bytes ? 1000 : 1;
         /* Since 1970, in milliseconds, microseconds or nanoseconds. */
         for (int i = 0; i < 3 && number > 1e11; i++)
             number /= 1000;

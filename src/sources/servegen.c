@@ -221,8 +221,8 @@ int servegen_read(struct csv *csv, struct trace_options *options, struct trace *
         return -1;
     if (!more || !is_window(csv))
         return error_set(err, EINVAL,
-                         "%s is neither a ServeGen curve nor a log of requests, whose header needs a column called "
-                         "time or timestamp, and may have service and duration",
+                         "%s is neither a log of requests, whose header needs a column called time or timestamp, nor a "
+                         "ServeGen curve, which has six columns with Gamma or Weibull in the fourth",
                          csv_name(csv));
     struct client client = {.trace = trace, .request = options->request, .seed = random_next(&options->seed)};
     if (trace_service(trace, span_of(csv_name(csv)), &client.service, err) < 0)
