@@ -10,7 +10,6 @@ size_t stages_places(const struct stages *stages)
 void stages_add(struct stages *stages, struct stage *stage)
 {
     TAILQ_INSERT_TAIL(&stages->list, stage, link);
-    stages->sorted = false;
 }
 
 void stages_remove(struct stages *stages, struct stage *stage, struct stage *heir)

@@ -97,6 +97,7 @@ static inline bool stage_at_rest(const struct stage *stage)
 
 size_t stages_places(const struct stages *stages);
 
+/* Before the first step they may come in any order, and be linked afterwards. */
 void stages_add(struct stages *stages, struct stage *stage);
 
 /* Of one that has ended. Those that come after it come after `heir` instead; without one, there must be none. */

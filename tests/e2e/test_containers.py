@@ -277,3 +277,13 @@ def test_a_container_is_found_although_the_daemon_missed_the_end_of_its_client(p
 @pytest.mark.parametrize("option", ["--cidfile=id", "--restart=always"])
 def test_run_refuses_a_container_that_it_would_lose(machine, option):
     assert f"remove {option}" in machine.refusal("run", "docker", "run", option, "image", status=2)
+
+
+def test_a_job_in_a_container_gives_its_status_and_is_gone_after_a_forced_stop(podman, machine, jobs):
+    machine.start_daemon()
+    jobs.command("done", in_container(podman, machine, ["sh", "-c", f"/workload --size {SMALL} && exit 4"], "--rm"))
+    assert jobs.wait("done") == 4
+    jobs.command("long", in_container(podman, machine, ["/workload", "--size", SMALL, "--seconds", 600]))
+    (pid,) = machine.wait_for("long", pids=bool)["pids"]
+    machine.json("stop", "long", "--force")
+    wait_until(lambda: not alive(pid), "the container to end")

@@ -8,11 +8,12 @@
 #include "daemon/job/wait.h"
 #include "daemon/leave.h"
 
-/* For what sends no event: a job's leaving its GPU, a disk's having room again, a change of the clock or the settings.
- */
+/* For what sends no event. While jobs run, that is their leaving a GPU; otherwise only a change of the clock. */
 #define LOOK_INTERVAL SECOND
+#define LOOK_INTERVAL_AT_REST (10 * SECOND)
 
-static bool any_live, storing_fails;
+static bool any_live, any_running, storing_fails;
+static bool history_grown = true;
 
 bool jobs_live(void)
 {
@@ -38,7 +39,7 @@ static void note_verdict(struct user_job *job)
 static void carry_out(void)
 {
     struct error err;
-    bool failed = false;
+    bool failed = any_live = any_running = false;
     JOBS_EACH (job) {
         struct stage *stage = &job->stage;
         note_verdict(job);
@@ -47,6 +48,9 @@ static void carry_out(void)
             snprintf(job->note, sizeof job->note, "%.190s", err.text);
             jobs_changed();
         }
+        history_grown |= stage->changed && stage->progress.ended;
+        any_live |= !stage->progress.ended;
+        any_running |= stage->progress.running;
         failed = failed || (stage->changed && store_write(job, &err) < 0);
         inputs_tend(job);
     }
@@ -67,19 +71,17 @@ static int by_user_and_age(const void *first, const void *second)
 static void forget_the_oldest(void)
 {
     AUTO(buffer_free) struct buffer list = {0};
-    bool grown = false;
     JOBS_EACH (job) {
         if (!job->stage.progress.ended || job->stage.needed)
             continue;
         *BUFFER_PUSH(&list, struct user_job *) = job;
-        if (!job->log_bytes) {
+        if (!job->log_bytes)
             job->log_bytes = 1 + job_log_bytes(job->name, job->stage.user);
-            grown = true;
-        }
     }
     struct user_job **ended = BUFFER_ITEMS(&list, struct user_job *);
     size_t count = BUFFER_COUNT(&list, struct user_job *);
-    if (!grown)
+    history_grown = false;
+    if (!count)
         return;
     qsort((void *)ended, count, sizeof *ended, by_user_and_age);
     uint64_t kept = 0, bytes = 0;
@@ -105,10 +107,8 @@ static int64_t step(bool closed)
     jobs.changed = false;
     int64_t now = clock_wall(), again = stages_step(&jobs.stages, now);
     carry_out();
-    any_live = false;
-    JOBS_EACH (job)
-        any_live |= !job->stage.progress.ended;
-    return any_live ? clock_now() + earlier(again - now, LOOK_INTERVAL) : NEVER;
+    int64_t look = any_running || storing_fails ? LOOK_INTERVAL : LOOK_INTERVAL_AT_REST;
+    return any_live || storing_fails ? clock_now() + earlier(again - now, look) : NEVER;
 }
 
 int jobs_recover(struct error *err)
@@ -131,16 +131,17 @@ int64_t jobs_tend(void)
     if (jobs.changed || clock_now() >= step_at) {
         do {
             JOBS_EACH (job) {
-                if (job->run)
+                if (job->run) {
+                    note_gpu_use(job);
                     run_follow(job);
-                note_gpu_use(job);
+                }
             }
             step_at = step(daemon_leaving());
             waits_review();
         } while (jobs.changed);
-        if (!storing_fails)
+        if (history_grown && !storing_fails)
             forget_the_oldest();
-        step_at = earlier(earlier(step_at, waits_deadline()), storing_fails ? clock_now() + LOOK_INTERVAL : NEVER);
+        step_at = earlier(step_at, waits_deadline());
     }
     return earlier(again, step_at);
 }

@@ -26,6 +26,15 @@ static int write_plan(const struct user_job *job, struct buffer *plan, struct er
     return 0;
 }
 
+static void on_keeper_exit(void *owner)
+{
+    struct user_job *job = owner;
+    /* It leaves nothing behind unless it is killed. */
+    kill(-job->keeper.pid, SIGKILL);
+    watch_end(&job->keeper_exit);
+    jobs_changed();
+}
+
 int run_start(struct user_job *job, struct error *err)
 {
     AUTO(buffer_free) struct buffer plan = {0};
@@ -42,7 +51,7 @@ int run_start(struct user_job *job, struct error *err)
         return -1;
     }
     log_line("%s: starting, as run %" PRIu64 " of its job", job->name, job->stage.progress.runs);
-    run_follow(job);
+    job->keeper_exit = watch_start(process_watch(job->keeper), on_keeper_exit, job);
     return 0;
 }
 
@@ -69,16 +78,6 @@ static void collect(struct user_job *job)
     }
     job->run = 0;
     job->keeper = (struct process){0};
-    jobs_changed();
-}
-
-static void on_keeper_exit(void *owner)
-{
-    struct user_job *job = owner;
-    /* It leaves nothing behind unless it is killed. */
-    kill(-job->keeper.pid, SIGKILL);
-    watch_end(&job->keeper_exit);
-    collect(job);
 }
 
 void run_follow(struct user_job *job)
@@ -87,7 +86,7 @@ void run_follow(struct user_job *job)
         return;
     if (job->keeper.pid && process_alive(job->keeper))
         job->keeper_exit = watch_start(process_watch(job->keeper), on_keeper_exit, job);
-    if (!job->keeper_exit && !(job->keeper.pid && process_alive(job->keeper)))
+    else
         collect(job);
 }
 

@@ -10,7 +10,7 @@
 /* Also stores the job. On failure it has no keeper, and nothing has run. */
 int run_start(struct user_job *job, struct error *err);
 
-/* Tells the policy of the end of its keeper, or else keeps watch for that. */
+/* Tells the policy of the end of its keeper, or else keeps watch for that. A step must follow. */
 void run_follow(struct user_job *job);
 
 /* With `force`, without giving it time. */

@@ -130,13 +130,16 @@ static void reply(struct client *client, bool timed_out)
 
 void waits_review(void)
 {
+    bool for_verdicts = false;
     CLIENTS_EACH (client) {
-        if (client->jobs && client->jobs->what == WAIT_FOR_VERDICT && !client->jobs->asked) {
-            client->jobs->asked = true;
+        if (!client->jobs || client->jobs->what != WAIT_FOR_VERDICT)
+            continue;
+        if (!client->jobs->asked)
             ask_watchers(client->jobs);
-        }
+        for_verdicts = client->jobs->asked = true;
     }
-    find_doubts();
+    if (for_verdicts)
+        find_doubts();
     CLIENTS_EACH (client) {
         struct job_wait *wait = client->jobs;
         size_t left = 0;

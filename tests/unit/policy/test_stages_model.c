@@ -114,6 +114,7 @@ static bool store(size_t writes)
 static void restart(void)
 {
     TAILQ_INIT(&stages.list);
+    stages.sorted = false;
     for (size_t i = count; i--;) {
         models[i].stage.progress = models[i].stored;
         models[i].stage.changed = models[i].stage.inputs_changed = false;
