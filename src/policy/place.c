@@ -35,6 +35,8 @@ struct tenancy {
     uint64_t firm;  /* of those that the workload does not outrank */
     uint64_t above; /* of those that outrank it */
     uint64_t stuck; /* that cannot leave */
+
+    uint64_t after_parking; /* of those that are at work, and the contexts of the rest */
     bool owned;
     unsigned kin;
     int64_t last_used;
@@ -64,6 +66,7 @@ static void count_tenant(struct round *round, const struct policy_workload *work
     sum->firm += working && !policy_outranks(workload, other) ? claim : stuck;
     sum->above += working && policy_outranks(other, workload) ? claim : stuck;
     sum->stuck += stuck;
+    sum->after_parking += working ? claim : use->fixed;
     sum->owned |= other->owns & gpu_bit(gpu) || (working && other->terms.exclusive && !other->waiting);
     sum->kin += workload->kin && other->kin == workload->kin;
     if (!working && use->resident)
@@ -97,6 +100,7 @@ static struct prospect judge(struct round *round, const struct policy_workload *
     prospect.size = greater(least, lesser(is_new ? workload->expected : expected_need(round, workload, from), most));
     prospect.left = (int64_t)usable - (int64_t)sum.all;
     prospect.load = sum.working;
+    prospect.needs_release = prospect.size + sum.after_parking > usable;
     prospect.vacant = !sum.all;
     const uint64_t beside[] = {sum.all, sum.present, sum.working, sum.firm, sum.above, sum.stuck};
     while (prospect.tier < COUNT(beside) && prospect.size + beside[prospect.tier] > usable)
@@ -132,6 +136,8 @@ static int64_t compare(const struct policy_workload *workload, const struct pros
         return (int64_t)one->tier - other->tier;
     if (one->kin != other->kin)
         return (int64_t)one->kin - other->kin;
+    if (one->tier == TIER_IDLE && one->needs_release != other->needs_release)
+        return (int64_t)one->needs_release - other->needs_release;
     if (one->tier == TIER_IDLE && one->last_used != other->last_used)
         return one->last_used - other->last_used;
     if (one->tier > TIER_IDLE && one->load != other->load)

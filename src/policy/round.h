@@ -90,6 +90,7 @@ struct prospect {
     int64_t left;  /* with all that belong there */
     uint64_t load; /* of those that are at work */
     int64_t last_used;
+    bool needs_release; /* parking the idle would not be enough */
 };
 
 /* For what it has, or is expected to have, on `from`. */

@@ -62,6 +62,23 @@ TEST(it_leaves_at_once_if_it_has_only_just_had_a_turn)
     assert_int_equal(action_on(waiter).target, STATE_RELEASED);
 }
 
+TEST(a_card_that_parking_clears_is_better_than_one_idle_for_longer)
+{
+    struct actor *older = saved(100), *newer = saved(100), *newcomer = busy(0);
+    older->report.quiet_since -= SECOND;
+    newer->report.use[0] = newcomer->report.use[0] = (struct policy_use){0};
+    place(newer, 1, 100);
+    newcomer->policy.expected = 125 * UNIT;
+    scene.policy.gpus[0].dedicated = true;
+    uint8_t order[POLICY_MAX_GPUS];
+    for (size_t crowded = 0; crowded < 2; crowded++) {
+        older->report.use[0].fixed = (crowded ? 4 : 2) * UNIT;
+        scene_step(0);
+        policy_place(&scene.policy, &newcomer->policy, gpu_bit(0) | gpu_bit(1), 1, scene.now, order);
+        assert_int_equal(order[0], crowded);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -69,6 +86,7 @@ int main(void)
         SCENE(it_leaves_at_once_behind_long_requests),
         SCENE(it_does_not_wait_for_a_neighbours_restore),
         SCENE(it_leaves_at_once_if_it_has_only_just_had_a_turn),
+        SCENE(a_card_that_parking_clears_is_better_than_one_idle_for_longer),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
