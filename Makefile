@@ -11,7 +11,7 @@ define cmake_build
 	@env -u MAKEFLAGS -u MAKELEVEL cmake --build $(1) --parallel $(JOBS)
 endef
 
-.PHONY: all demo with-tests parts test test-plain test-sanitized lint format bench bench-gate bench-gateway bench-packing bundle clean
+.PHONY: all demo with-tests parts test test-plain test-sanitized lint format bench bench-gate bench-gateway bench-rounds bench-packing bundle clean
 .NOTPARALLEL:
 
 all:
@@ -50,7 +50,7 @@ format:
 	@scripts/deps lint
 	scripts/lint --format $(BUILD)
 
-bench: bench-gate bench-gateway
+bench: bench-gate bench-gateway bench-rounds
 
 bench-gate: with-tests
 	bench/run $(BUILD)
@@ -58,6 +58,9 @@ bench-gate: with-tests
 bench-gateway: with-tests parts
 	@scripts/python-tools $(BUILD)/bench/venv huggingface_hub 'tokenizers>=1,<2' onnxruntime
 	PATH="$(abspath $(PARTS))/conda/bin:$$PATH" $(BUILD)/bench/venv/bin/python bench/gateway --build $(BUILD) $(BENCH_ARGS)
+
+bench-rounds: with-tests
+	$(BUILD)/bench/rounds
 
 bench-packing: all
 	bench/packing.py --build $(BUILD) $(BENCH_ARGS)

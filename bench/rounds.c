@@ -27,12 +27,15 @@ static void populate(size_t count, bool ranked, struct policy_reading *readings,
         size_t gpu = i % policy.gpu_count;
         bool runs = i < RUNNING_EACH * policy.gpu_count, released = !runs && policy.gpus[gpu].dedicated;
         struct policy_workload *workload = &workloads[i];
-        *workload = (struct policy_workload){.idle = MINUTE, .placed = gpu_bit(gpu), .had_turn = runs, .turn_start = now};
+        *workload =
+            (struct policy_workload){.idle = MINUTE, .placed = gpu_bit(gpu), .had_turn = runs, .turn_start = now};
         if (ranked) {
             workload->terms.priority = runs ? PRIORITY_SERVICE : PRIORITY_INTERACTIVE * (int)random_in(&random, 0, 2);
             workload->team = runs ? 1 : random_in(&random, 0, 8);
         }
-        struct policy_report report = {.state = runs ? STATE_RUNNING : released ? STATE_RELEASED : STATE_PARKED,
+        struct policy_report report = {.state = runs       ? STATE_RUNNING
+                                                : released ? STATE_RELEASED
+                                                           : STATE_PARKED,
                                        .closed = !runs,
                                        .wants_wake = !runs,
                                        .can_park = true,

@@ -45,7 +45,7 @@ static bool fits(const struct round *round, const struct policy_workload *waiter
     GPUS_EACH (gpu, policy_present(round->policy, waiter))
         if (round->owners[gpu] && round->owners[gpu] != waiter && round->owners[gpu]->stuck)
             return false;
-    for (size_t gpu = 0; gpu < round->policy->gpu_count; gpu++)
+    GPUS_EACH (gpu, workload_gpus(waiter))
         if (deficit(round, waiter, gpu, with_ask ? workload_need(waiter, gpu) : workload_absent(waiter, gpu), room))
             return false;
     return true;
@@ -60,7 +60,7 @@ static void mark_stuck(const struct round *round, uint64_t *room)
         room[gpu] = round->readings[gpu].free;
     TAILQ_FOREACH (workload, &policy->workloads, link) {
         workload->stuck = workload_queued(workload);
-        GPUS_EACH (gpu, workload->involved | workload->placed)
+        GPUS_EACH (gpu, workload_gpus(workload))
             room[gpu] += workload->stuck ? yieldable(policy, workload, gpu) : holding(workload, gpu);
     }
     for (bool again = true; again;) {
@@ -70,7 +70,7 @@ static void mark_stuck(const struct round *round, uint64_t *room)
                 continue;
             workload->stuck = false;
             again = true;
-            for (size_t gpu = 0; gpu < policy->gpu_count; gpu++)
+            GPUS_EACH (gpu, workload_gpus(workload))
                 room[gpu] += immovable(policy, workload, gpu);
         }
     }
@@ -82,9 +82,8 @@ enum relief { RELIEF_NONE, RELIEF_PARTIAL, RELIEF_ENOUGH };
 static enum relief relief_from(const struct round *round, const struct policy_workload *waiter, const uint64_t *room)
 {
     enum relief relief = RELIEF_NONE;
-    const struct policy_workload *other;
-    TAILQ_FOREACH (other, &round->policy->workloads, link) {
-        for (size_t gpu = 0; other != waiter && other->stuck && gpu < round->policy->gpu_count; gpu++) {
+    WORKLOADS_ON (other, round, waiter->involved) {
+        GPUS_EACH (gpu, other != waiter && other->stuck ? waiter->involved : 0) {
             uint64_t lacking = deficit(round, other, gpu, workload_need(other, gpu), room);
             uint64_t freed = immovable(round->policy, waiter, gpu);
             if (lacking && freed)

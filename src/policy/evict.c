@@ -26,7 +26,7 @@ uint64_t evict_parkable(const struct policy_workload *workload, size_t gpu)
 
 bool evict_may_release(const struct policy *policy, const struct policy_workload *workload)
 {
-    for (size_t gpu = 0; gpu < policy->gpu_count; gpu++)
+    GPUS_EACH (gpu, workload->involved)
         if (workload->report.use[gpu].present && !policy->gpus[gpu].dedicated)
             return false;
     return workload->report.can_release;
@@ -58,12 +58,13 @@ static uint64_t closable_holes(struct round *round, const struct policy_workload
 struct reach evict_reach(struct round *round, const struct policy_workload *waiter, size_t gpu)
 {
     struct reach reach = {.parking = round->readings[gpu].free, .most = closable_holes(round, waiter, gpu)};
-    const struct policy_workload *other;
-    TAILQ_FOREACH (other, &round->policy->workloads, link) {
+    WORKLOADS_ON (other, round, gpu_bit(gpu)) {
         if (other == waiter || !other->report.use[gpu].present || other->owns || !evict_may_yield(round, other))
             continue;
         uint64_t bytes = evict_parkable(other, gpu) + workload_committed(other, gpu);
         uint64_t fixed = evict_releasable(round->policy, other, gpu);
+        if (bytes + fixed == 0)
+            continue;
         if (rank_shields(round, other, waiter)) {
             reach.shielded += bytes + fixed;
             reach.shield = bytes || !reach.shield ? other : reach.shield;
@@ -179,8 +180,7 @@ static void gather(struct round *round, const struct policy_workload *waiter, si
     /* Promises are left out: they may already show in the reading, and each is followed by another round. */
     found->coming = round->readings[gpu].free;
     found->by_parking = found->by_releasing = found->count = 0;
-    struct policy_workload *other;
-    TAILQ_FOREACH (other, &round->policy->workloads, link) {
+    WORKLOADS_ON (other, round, gpu_bit(gpu)) {
         if (!other->report.use[gpu].present)
             continue;
         uint64_t fixed = releasing ? evict_releasable(round->policy, other, gpu) : 0;

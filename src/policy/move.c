@@ -111,7 +111,7 @@ static bool goes_anywhere(const uint8_t *destination)
 enum move_obstacle policy_move_obstacle(struct policy *policy, const struct policy_workload *workload, uint64_t gpus,
                                         int64_t now)
 {
-    struct round round = {.policy = policy, .now = now, .next = NEVER};
+    struct round round = round_open(policy, now);
     uint8_t destination[POLICY_MAX_GPUS];
     if (workload->moving)
         return gpus ? MOVE_BUSY : MOVE_POSSIBLE;
@@ -138,10 +138,9 @@ void move_begin_by_hand(const struct policy *policy, struct policy_workload *wor
 }
 
 /* Whether a service on the GPU that it waits for has requests that typically take longer than `span`. */
-static bool is_home_busy_for(const struct policy *policy, const struct policy_workload *waiter, int64_t span)
+static bool is_home_busy_for(const struct round *round, const struct policy_workload *waiter, int64_t span)
 {
-    const struct policy_workload *other;
-    TAILQ_FOREACH (other, &policy->workloads, link)
+    WORKLOADS_ON (other, round, gpu_bit(waiter->wait.gpu))
         if (other != waiter && other->report.use[waiter->wait.gpu].present && workload_has_requests(other) &&
             (!other->report.closed || other->doing == ACTION_RESUME) && other->traffic.typical > span)
             return true;
@@ -160,7 +159,7 @@ static bool has_waited_enough(struct round *round, const struct policy_workload 
 {
     bool is_free = waiter->report.state == STATE_RELEASED || waiter->wait.cause == WAIT_EXCLUSIVE;
     int64_t move_time = 2 * round->policy->release_time;
-    return is_free || is_taking_turns(round->policy, waiter) || is_home_busy_for(round->policy, waiter, move_time) ||
+    return is_free || is_taking_turns(round->policy, waiter) || is_home_busy_for(round, waiter, move_time) ||
            round_due(round, waiter->waiting_since + move_time);
 }
 
@@ -173,12 +172,11 @@ static bool is_unwelcome(struct round *round, const struct policy_workload *work
 }
 
 /* A release must not delay the waiter that it has made way for. */
-static bool is_calm_at_home(const struct policy *policy, const struct policy_workload *workload)
+static bool is_calm_at_home(const struct round *round, const struct policy_workload *workload)
 {
-    uint64_t gpus = policy_present(policy, workload);
-    const struct policy_workload *other;
-    TAILQ_FOREACH (other, &policy->workloads, link)
-        if (other->waiting && wait_will_end(&other->wait) && policy_present(policy, other) & gpus)
+    uint64_t gpus = policy_present(round->policy, workload);
+    WORKLOADS_ON (other, round, gpus)
+        if (other->waiting && wait_will_end(&other->wait) && policy_present(round->policy, other) & gpus)
             return false;
     return true;
 }
@@ -199,7 +197,7 @@ static bool wants_to_move(struct round *round, struct policy_workload *workload)
         return is_unwelcome(round, workload) && round->now >= workload->guard_until &&
                turn_at_work(round, workload, NULL) &&
                find_destination(round, workload, (struct motive){TIER_GUARDED, TIER_IDLE, false}, destination);
-    return is_calm_at_home(round->policy, workload) &&
+    return is_calm_at_home(round, workload) &&
            (workload->displaced =
                 find_destination(round, workload, (struct motive){TIER_IDLE, TIER_VACANT, false}, destination));
 }

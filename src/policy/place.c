@@ -81,9 +81,8 @@ static void survey(struct round *round, const struct policy_workload *workload, 
 {
     GPUS_EACH (gpu, gpus)
         sums[gpu] = (struct tenancy){0};
-    const struct policy_workload *other;
-    TAILQ_FOREACH (other, &round->policy->workloads, link)
-        GPUS_EACH (gpu, other == workload ? 0 : other->moving ? gpus : gpus & (other->involved | other->placed))
+    WORKLOADS_ON (other, round, gpus)
+        GPUS_EACH (gpu, other == workload ? 0 : other->moving ? gpus : gpus & workload_gpus(other))
             count_tenant(round, workload, other, gpu, from == gpu && workload_queued(workload), &sums[gpu]);
 }
 
@@ -222,7 +221,7 @@ static uint64_t in_sets_of(const struct policy *policy, uint64_t gpus, size_t co
 size_t policy_place(struct policy *policy, struct policy_workload *workload, uint64_t allowed, size_t count,
                     int64_t now, uint8_t order[static POLICY_MAX_GPUS])
 {
-    struct round round = {.policy = policy, .now = now, .next = NEVER};
+    struct round round = round_open(policy, now);
     solitude_survey(&round);
     uint64_t share = workload->slice ? workload->slice * WHOLE_GPU / policy->gpus[0].total : WHOLE_GPU;
     workload->guaranteed =

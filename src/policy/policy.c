@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#define WEIGHINGS_A_ROUND 16384
+
 const struct policy_settings policy_defaults = {
     .turn = 10 * SECOND, .swap_limit = 0.05, .park_after = 5 * MINUTE, .starve_after = 10 * MINUTE};
 
@@ -69,6 +71,20 @@ bool workload_is_empty(const struct policy *policy, const struct policy_workload
 uint64_t workload_committed(const struct policy_workload *workload, size_t gpu)
 {
     return workload->report.use[gpu].granted + (workload->doing == ACTION_RESUME ? workload_need(workload, gpu) : 0);
+}
+
+static struct policy_entry entry_of(struct policy_workload *workload)
+{
+    return (struct policy_entry){workload, workload->moving ? UINT64_MAX : workload_gpus(workload)};
+}
+
+struct round round_open(struct policy *policy, int64_t now)
+{
+    struct round round = {.policy = policy, .now = now, .next = NEVER, .roster_end = policy->roster};
+    struct policy_workload *workload;
+    TAILQ_FOREACH (workload, &policy->workloads, link)
+        *round.roster_end++ = entry_of(workload);
+    return round;
 }
 
 void round_act(struct round *round, struct action action)
@@ -145,10 +161,26 @@ static void decide_idleness(struct round *round, struct policy_workload *workloa
         round_suspend(round, workload, STATE_PARKED, false);
 }
 
+/* To look for a better GPU is to weigh every workload, so on a crowded machine the waiters take turns at it. */
+static void decide_moves(struct round *round)
+{
+    struct policy_entry *roster = round->policy->roster;
+    size_t waiters = 0, turn = round->policy->rounds++;
+    for (const struct policy_entry *entry = roster; entry < round->roster_end; entry++)
+        waiters += entry->workload->wait.cause != WAIT_NONE;
+    size_t stride = 1 + waiters * (size_t)(round->roster_end - roster) / WEIGHINGS_A_ROUND;
+    for (struct policy_entry *entry = roster; entry < round->roster_end; entry++) {
+        if (!entry->workload->wait.cause || entry->workload->moving || (turn + (size_t)(entry - roster)) % stride == 0)
+            move_tend(round, entry->workload);
+        *entry = entry_of(entry->workload);
+    }
+}
+
 static void decide(struct policy *policy, const struct event *event, struct actions *actions)
 {
-    struct round round = {
-        .policy = policy, .readings = event->readings, .actions = actions, .now = event->now, .next = NEVER};
+    struct round round = round_open(policy, event->now);
+    round.readings = event->readings;
+    round.actions = actions;
     actions->count = 0;
     rank_entitle(&round);
     rank_rescue(&round);
@@ -158,8 +190,7 @@ static void decide(struct policy *policy, const struct event *event, struct acti
     TAILQ_FOREACH (workload, &policy->workloads, link)
         decide_request(&round, workload);
     queue_serve(&round);
-    TAILQ_FOREACH (workload, &policy->workloads, link)
-        move_tend(&round, workload);
+    decide_moves(&round);
     TAILQ_FOREACH (workload, &policy->workloads, link)
         decide_idleness(&round, workload);
     actions->next_reading = round.next;

@@ -212,7 +212,12 @@ struct policy {
     size_t gpu_count;
     struct policy_gpu gpus[POLICY_MAX_GPUS];
     TAILQ_HEAD(, policy_workload) workloads;
-    uint64_t tickets;
+    /* The workloads again, packed so that a round finds those of a GPU without touching the others. */
+    struct policy_entry {
+        struct policy_workload *workload;
+        uint64_t gpus;
+    } roster[POLICY_MAX_WORKLOADS];
+    uint64_t tickets, rounds;
     int64_t release_time; /* of the last workload to be released */
 };
 

@@ -49,7 +49,7 @@ uint64_t policy_demand(const struct policy *policy, size_t gpu)
     uint64_t bytes = 0;
     const struct policy_workload *workload;
     TAILQ_FOREACH (workload, &policy->workloads, link)
-        if (workload->doing == ACTION_NONE && is_waiter(policy, workload))
+        if (workload_gpus(workload) & gpu_bit(gpu) && workload->doing == ACTION_NONE && is_waiter(policy, workload))
             bytes += workload_need(workload, gpu);
     return bytes;
 }
@@ -90,8 +90,7 @@ static void card_promise(struct card *card, uint64_t bytes)
 static struct card card_survey(const struct round *round, size_t gpu)
 {
     struct card card = {.room = round->readings[gpu].free, .spare = UINT64_MAX};
-    const struct policy_workload *workload;
-    TAILQ_FOREACH (workload, &round->policy->workloads, link) {
+    WORKLOADS_ON (workload, round, gpu_bit(gpu)) {
         card_promise(&card, workload_committed(workload, gpu));
         if (workload->report.use[gpu].present)
             card.restoring |=
@@ -102,8 +101,7 @@ static struct card card_survey(const struct round *round, size_t gpu)
 
 static bool alone(const struct round *round, const struct policy_workload *waiter, size_t gpu)
 {
-    const struct policy_workload *other;
-    TAILQ_FOREACH (other, &round->policy->workloads, link) {
+    WORKLOADS_ON (other, round, gpu_bit(gpu)) {
         bool is_there = other->report.state != STATE_RELEASED && !workload_is_empty(round->policy, other);
         if (other != waiter && other->report.use[gpu].present && is_there)
             return false;
@@ -162,7 +160,7 @@ static void admit(struct round *round, struct policy_workload *waiter, struct ca
                   bool overlap)
 {
     bool last = false, ahead = false, in_part = false;
-    for (size_t gpu = 0; gpu < round->policy->gpu_count; gpu++) {
+    GPUS_EACH (gpu, workload_gpus(waiter)) {
         const struct claim *claim = &claims[gpu];
         in_part |= claim->need < workload_need(waiter, gpu);
         cards[gpu].spare = excess(cards[gpu].spare, claim->need + claim->keep);
@@ -229,7 +227,7 @@ static bool all_at_hand(struct round *round, const struct policy_workload *waite
                         const struct claim *claims)
 {
     uint64_t lacking = 0;
-    for (size_t gpu = 0; gpu < round->policy->gpu_count; gpu++)
+    GPUS_EACH (gpu, workload_gpus(waiter))
         lacking |= claims[gpu].want > cards[gpu].room ? gpu_bit(gpu) : 0;
     /* Victims that are never all to be had at one instant must not keep it out for good. */
     if (!(lacking & (lacking - 1)) ||
@@ -247,7 +245,7 @@ static bool make_room(struct round *round, struct policy_workload *waiter, struc
 {
     bool overlap = needs_resume(waiter) && waiter->resumes.retry_at <= round->now;
     bool at_hand = all_at_hand(round, waiter, cards, claims);
-    for (size_t gpu = 0; gpu < round->policy->gpu_count; gpu++) {
+    GPUS_EACH (gpu, workload_gpus(waiter)) {
         const struct claim *claim = &claims[gpu];
         struct card *card = &cards[gpu];
         const struct policy_use *use = &waiter->report.use[gpu];
@@ -270,8 +268,7 @@ static bool make_room(struct round *round, struct policy_workload *waiter, struc
 /* Whether a gang that has only just started has yet to take so much of this GPU that the claim must wait for it. */
 static bool kept_for_gang(struct round *round, const struct policy_workload *waiter, size_t gpu, uint64_t spare)
 {
-    const struct policy_workload *gang;
-    TAILQ_FOREACH (gang, &round->policy->workloads, link) {
+    WORKLOADS_ON (gang, round, gpu_bit(gpu)) {
         if (gang == waiter || !workload_is_gang(gang) || !(gang->placed & gpu_bit(gpu)) || !gang->first_grant ||
             round->now >= gang->first_grant + round->policy->settings.turn || gang->report.closed ||
             policy_outranks(waiter, gang) || (gang->waiting && !wait_will_end(&gang->wait)) ||
@@ -287,7 +284,7 @@ static bool kept_for_gang(struct round *round, const struct policy_workload *wai
 /* Makes its claims. Returns false, with its wait set, if it must leave the way to later waiters. */
 static bool stake(struct round *round, struct policy_workload *waiter, struct card *cards, struct claim *claims)
 {
-    for (size_t gpu = 0; gpu < round->policy->gpu_count; gpu++) {
+    GPUS_EACH (gpu, workload_gpus(waiter)) {
         const struct claim *claim = &claims[gpu];
         claims[gpu] = claim_make(round, waiter, gpu);
         if (!claim->need)
@@ -334,7 +331,9 @@ static void serve(struct round *round, struct policy_workload *waiter, struct ca
     if (wait.cause || !stake(round, waiter, cards, claims) ||
         (waiter->terms.exclusive && !is_alone(round, waiter, cards)))
         return;
-    for (size_t gpu = 0; gpu < round->policy->gpu_count && !wait.cause; gpu++) {
+    GPUS_EACH (gpu, workload_gpus(waiter)) {
+        if (wait.cause)
+            break;
         enum wait_cause cause = obstacle(waiter, gpu, &cards[gpu], &claims[gpu]);
         if (cause)
             wait = (struct policy_wait){cause, gpu, claims[gpu].need, NULL};

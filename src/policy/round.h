@@ -10,6 +10,7 @@ struct round {
     const struct policy_reading *readings;
     struct actions *actions;
     int64_t now, next;
+    struct policy_entry *roster_end;
     struct policy_workload **queue; /* the waiters, in order */
     size_t queue_length;
     const struct policy_workload *loser;                   /* of a deadlock, if there is one */
@@ -17,6 +18,14 @@ struct round {
     const struct policy_workload *outranked[POLICY_MAX_GPUS]; /* the first waiter that a higher rank keeps out */
     uint64_t guarded;                                         /* GPUs with a service that keeps co-tenants out */
 };
+
+/* Lists the workloads for WORKLOADS_ON. */
+struct round round_open(struct policy *policy, int64_t now);
+
+/* Those that are on one of `mask`, are meant for one, or may be on their way to one. */
+#define WORKLOADS_ON(item, round, mask)                                                                                \
+    for (const struct policy_entry *item##_at = (round)->policy->roster; item##_at < (round)->roster_end; item##_at++) \
+        for (struct policy_workload *item = item##_at->gpus & (mask) ? item##_at->workload : NULL; item; item = NULL)
 
 /* Whether `time` has come. If not, there will be another round when it does. */
 static inline bool round_due(struct round *round, int64_t time)
@@ -161,6 +170,12 @@ bool workload_has_granted(const struct policy *policy, const struct policy_workl
 
 /* Whether it waits for its very first memory, and so has nothing on any GPU. */
 bool workload_is_empty(const struct policy *policy, const struct policy_workload *workload);
+
+/* Every GPU of which it has, wants or is meant to have anything. */
+static inline uint64_t workload_gpus(const struct policy_workload *workload)
+{
+    return workload->involved | workload->placed;
+}
 
 /* What a resume takes from a GPU. */
 static inline uint64_t workload_absent(const struct policy_workload *workload, size_t gpu)

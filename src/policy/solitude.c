@@ -28,8 +28,7 @@ static bool is_guarding(struct round *round, const struct policy_workload *servi
 static bool is_disturbed(struct round *round, const struct policy_workload *service)
 {
     uint64_t gpus = workload_works_on(round->policy, service);
-    const struct policy_workload *other;
-    TAILQ_FOREACH (other, &round->policy->workloads, link)
+    WORKLOADS_ON (other, round, gpus)
         if (!other->report.closed && objects_to(service, other) && workload_works_on(round->policy, other) & gpus &&
             turn_at_work(round, other, NULL))
             return true;
@@ -92,8 +91,8 @@ const struct policy_workload *solitude_guard(struct round *round, const struct p
 {
     if (!(round->guarded & gpu_bit(gpu)))
         return NULL;
-    const struct policy_workload *service, *found = NULL;
-    TAILQ_FOREACH (service, &round->policy->workloads, link) {
+    const struct policy_workload *found = NULL;
+    WORKLOADS_ON (service, round, gpu_bit(gpu)) {
         if (!is_guarding(round, service) || !(workload_works_on(round->policy, service) & gpu_bit(gpu)) ||
             !objects_to(service, workload))
             continue;
@@ -173,8 +172,7 @@ bool solitude_may_own(const struct round *round, const struct policy_workload *w
             owned[(gpus & gpu_bit(gpu) ? waiter : round->owners[gpu])->team] += WHOLE_GPU;
     if (owned[waiter->team] <= policy->settings.guarantees[waiter->team])
         return true;
-    const struct policy_workload *other;
-    TAILQ_FOREACH (other, &policy->workloads, link)
+    WORKLOADS_ON (other, round, gpus)
         if (other->team != waiter->team && policy_present(policy, other) & gpus && has_claim(policy, other))
             return false;
     uint64_t spoken_for = 0;
@@ -186,11 +184,10 @@ bool solitude_may_own(const struct round *round, const struct policy_workload *w
 struct policy_wait solitude_clear(struct round *round, struct policy_workload *waiter, uint64_t gpus)
 {
     struct policy_wait wait = {0};
-    struct policy_workload *other;
     if (gpus && !solitude_may_own(round, waiter, gpus | waiter->owns))
         return (struct policy_wait){.cause = WAIT_GUARANTEES, .gpu = (size_t)__builtin_ctzll(gpus)};
     GPUS_EACH (gpu, gpus) {
-        TAILQ_FOREACH (other, &round->policy->workloads, link) {
+        WORKLOADS_ON (other, round, gpu_bit(gpu)) {
             if (other == waiter || !is_in_the_way(round->policy, other, gpu))
                 continue;
             if (rank_shields(round, other, waiter))
@@ -200,7 +197,7 @@ struct policy_wait solitude_clear(struct round *round, struct policy_workload *w
         }
     }
     GPUS_EACH (gpu, gpus) {
-        TAILQ_FOREACH (other, &round->policy->workloads, link) {
+        WORKLOADS_ON (other, round, gpu_bit(gpu)) {
             if (other == waiter || !is_in_the_way(round->policy, other, gpu))
                 continue;
             wait = (struct policy_wait){.cause = WAIT_TURN, .gpu = gpu};
