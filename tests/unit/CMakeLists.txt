@@ -52,6 +52,11 @@ add_unit_test(policy/test_policy_evict.c policy/scene.c LIBRARIES policy)
 add_unit_test(policy/test_policy_model.c policy/model_checks.c policy/model_program.c policy/model_transition.c
               policy/model_world.c policy/model_moves.c policy/model_ranks.c policy/model_service.c
               policy/model_solitude.c LIBRARIES policy)
+add_unit_test(policy/test_policy_ranks.c policy/scene.c LIBRARIES policy)
+add_unit_test(policy/test_policy_solitude.c policy/scene.c LIBRARIES policy)
+add_unit_test(policy/test_policy_gangs.c policy/scene.c LIBRARIES policy)
+add_unit_test(policy/test_policy_placing.c policy/scene.c LIBRARIES policy)
+add_unit_test(policy/test_policy_moves.c policy/scene.c LIBRARIES policy)
 add_unit_test(policy/test_policy_queue.c policy/scene.c LIBRARIES policy)
 add_unit_test(policy/test_policy_states.c policy/scene.c LIBRARIES policy)
 add_unit_test(policy/test_policy_traffic.c policy/scene.c LIBRARIES policy)

@@ -8,7 +8,7 @@ int scene_start(void **state)
     scene = (struct scene){.now = 60 * MINUTE};
     policy_init(&scene.policy);
     scene.policy.settings =
-        (struct policy_settings){.turn = TURN, .park_after = PARK_AFTER, .starve_after = 10 * MINUTE};
+        (struct policy_settings){.turn = TURN, .park_after = PARK_AFTER, .starve_after = STARVE_AFTER};
     scene.policy.gpu_count = SCENE_GPUS;
     for (size_t gpu = 0; gpu < SCENE_GPUS; gpu++)
         scene.policy.gpus[gpu].total = 128 * UNIT;
@@ -145,6 +145,46 @@ struct actor *called(uint64_t units)
     return actor;
 }
 
+struct actor *placed(unsigned count, uint64_t slice)
+{
+    struct actor *actor = busy(0);
+    actor->report.use[0] = (struct policy_use){0};
+    actor->policy.terms.gpus = count;
+    actor->policy.slice = slice * UNIT;
+    actor->policy.expected = slice ? (slice + 2) * UNIT : ALL_MEMORY;
+    for (struct actor *other = scene.actors; other <= actor; other++)
+        if (!other->gone)
+            report(other);
+    policy_place(&scene.policy, &actor->policy, gpu_bit(SCENE_GPUS) - 1, count, scene.now,
+                 (uint8_t[POLICY_MAX_GPUS]){0});
+    return actor;
+}
+
+struct actor *with_priority(int priority, struct actor *actor)
+{
+    actor->policy.terms.priority = priority;
+    return actor;
+}
+
+struct actor *in_team(unsigned team, struct actor *actor)
+{
+    actor->policy.team = team;
+    return actor;
+}
+
+struct actor *exclusive(struct actor *actor)
+{
+    actor->policy.terms.exclusive = true;
+    return actor;
+}
+
+struct actor *on_gpu_1(struct actor *actor)
+{
+    actor->report.use[1] = actor->report.use[0];
+    actor->report.use[0] = (struct policy_use){0};
+    return actor;
+}
+
 void finish_requests(struct actor *service)
 {
     service->traffic.in_flight = service->traffic.queued = false;
@@ -173,6 +213,13 @@ void complete(struct actor *actor)
         go_to(&actor->report, actor->policy.target, actor->policy.evicting);
     actor->report.closed |= actor->policy.held && actor->policy.doing == ACTION_SUSPEND;
     refuse(actor, RESULT_DONE);
+}
+
+void preempt(struct actor *actor)
+{
+    assert_int_equal(actor->policy.doing, ACTION_SUSPEND);
+    actor->report.wants_wake = true;
+    complete(actor);
 }
 
 size_t scene_step(int64_t delay)

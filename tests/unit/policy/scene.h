@@ -13,6 +13,7 @@
 #define IDLE (5 * SECOND)
 #define TURN (10 * SECOND)
 #define PARK_AFTER MINUTE
+#define STARVE_AFTER (10 * MINUTE)
 #define MAX_WAIT (5 * SECOND)
 
 #define SCENE(name) cmocka_unit_test_setup(name, scene_start)
@@ -52,6 +53,15 @@ struct actor *released(uint64_t units);
 struct actor *serving(uint64_t units);
 struct actor *called(uint64_t units);
 
+/* It has nothing yet, and the policy has placed it on `count` GPUs. `slice` is in units, or 0. */
+struct actor *placed(unsigned count, uint64_t slice);
+
+/* These change an actor before its first step, and return it. */
+struct actor *with_priority(int priority, struct actor *actor);
+struct actor *in_team(unsigned team, struct actor *actor);
+struct actor *exclusive(struct actor *actor);
+struct actor *on_gpu_1(struct actor *actor);
+
 /* Its last request ends now, and its calls with it. */
 void finish_requests(struct actor *service);
 
@@ -62,6 +72,9 @@ void tell(struct actor *actor, struct event event);
 
 /* Takes what was granted, or ends the action that is under way, as a workload does when all goes well. */
 void complete(struct actor *actor);
+
+/* Completes the eviction of one that has work, whose next call then waits. */
+void preempt(struct actor *actor);
 
 /* Ends the action with nothing changed. */
 void refuse(struct actor *actor, enum result result);
