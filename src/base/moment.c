@@ -1,0 +1,216 @@
+#include "base/moment.h"
+
+#include <ctype.h>
+
+#define DAY_SECONDS 86400
+
+/* The year 2200, which leaves room in a count of nanoseconds. */
+#define LATEST_SECOND INT64_C(7260000000)
+
+struct date {
+    int year, month, day;
+};
+
+static bool is_digit(char byte)
+{
+    return byte >= '0' && byte <= '9';
+}
+
+/* The take_ functions move on only if they succeed. Those that give a number give -1 otherwise. */
+static int take_number(struct span *rest, size_t fewest, size_t most)
+{
+    int number = 0;
+    size_t count = 0;
+    for (; count < most && count < rest->size && is_digit(rest->bytes[count]); count++)
+        number = 10 * number + (rest->bytes[count] - '0');
+    if (count < fewest)
+        return -1;
+    *rest = span_from(*rest, count);
+    return number;
+}
+
+static bool take_byte(struct span *rest, char byte)
+{
+    bool there = rest->size && rest->bytes[0] == byte;
+    *rest = span_from(*rest, there);
+    return there;
+}
+
+static char take_one_of(struct span *rest, const char *bytes)
+{
+    while (*bytes && !take_byte(rest, *bytes))
+        bytes++;
+    return *bytes;
+}
+
+static void skip_spaces(struct span *rest)
+{
+    while (take_byte(rest, ' ')) {
+    }
+}
+
+static size_t count_letters(struct span text)
+{
+    size_t count = 0;
+    while (count < text.size && isalpha((unsigned char)text.bytes[count]))
+        count++;
+    return count;
+}
+
+/* Its place, from 1, among names of three letters each. */
+static int take_name(struct span *rest, const char *names)
+{
+    size_t size = count_letters(*rest);
+    for (size_t i = 0; size >= 3 && names[3 * i]; i++)
+        if (strncasecmp(rest->bytes, names + 3 * i, 3) == 0) {
+            *rest = span_from(*rest, size);
+            return (int)i + 1;
+        }
+    return -1;
+}
+
+static int take_month(struct span *rest)
+{
+    return take_name(rest, "janfebmaraprmayjunjulaugsepoctnovdec");
+}
+
+/* With dots the day is always first. Otherwise a number over 12 must show it, here or earlier in the file. */
+static bool settle_order(struct moments *moments, char mark, struct date *date)
+{
+    if (!moments->order && (mark == '.' || date->day > 12 || date->month > 12))
+        moments->order = mark == '.' || date->day > 12 ? ORDER_DAY_FIRST : ORDER_MONTH_FIRST;
+    if (moments->order == ORDER_MONTH_FIRST)
+        *date = (struct date){date->year, date->day, date->month};
+    return moments->order;
+}
+
+/* Leaves the year negative where it comes after the time of day. */
+static enum moment_kind take_date(struct moments *moments, struct span *rest, struct date *date)
+{
+    if (take_name(rest, "montuewedthufrisatsun") > 0)
+        take_byte(rest, ',');
+    skip_spaces(rest);
+    if ((date->month = take_month(rest)) > 0) {
+        skip_spaces(rest);
+        date->day = take_number(rest, 1, 2);
+        take_byte(rest, ',');
+        skip_spaces(rest);
+        date->year = take_number(rest, 4, 4);
+        return MOMENT_WALL;
+    }
+    bool year_first = (date->year = take_number(rest, 4, 4)) >= 0;
+    date->day = year_first ? 0 : take_number(rest, 1, 2);
+    char mark = take_one_of(rest, "-/. ");
+    bool named = (date->month = take_month(rest)) > 0;
+    date->month = named ? date->month : take_number(rest, mark ? 1 : 2, 2);
+    if (mark ? !take_byte(rest, mark) : !year_first)
+        return MOMENT_NONE;
+    if (year_first) {
+        date->day = take_number(rest, mark ? 1 : 2, 2);
+        return MOMENT_WALL;
+    }
+    if ((date->year = take_number(rest, 2, 4)) < 0 || date->day < 1 || date->month < 1)
+        return MOMENT_NONE;
+    date->year += date->year < 100 ? 2000 : 0;
+    return named || settle_order(moments, mark, date) ? MOMENT_WALL : MOMENT_AMBIGUOUS;
+}
+
+static bool find_midnight(struct date date, int64_t *seconds)
+{
+    struct tm parts = {.tm_year = date.year - 1900, .tm_mon = date.month - 1, .tm_mday = date.day};
+    *seconds = timegm(&parts);
+    return date.year >= 1970 && parts.tm_mon == date.month - 1 && parts.tm_mday == date.day && *seconds < LATEST_SECOND;
+}
+
+/* Since midnight. */
+static int64_t take_clock(struct span *rest)
+{
+    int hour = take_number(rest, 1, 2), minute = take_byte(rest, ':') ? take_number(rest, 2, 2) : -1;
+    int second = take_byte(rest, ':') ? take_number(rest, 2, 2) : 0;
+    int64_t fraction = 0;
+    if (take_byte(rest, '.') || take_byte(rest, ','))
+        for (int64_t unit = SECOND / 10; rest->size && is_digit(rest->bytes[0]); unit /= 10)
+            fraction += take_number(rest, 1, 1) * unit;
+    skip_spaces(rest);
+    if (count_letters(*rest) == 2 && (span_starts_like(*rest, "AM") || span_starts_like(*rest, "PM")) && hour > 0) {
+        hour = hour % 12 + (span_starts_like(*rest, "PM") ? 12 : 0);
+        *rest = span_trim(span_from(*rest, 2));
+    }
+    if (hour < 0 || hour > 23 || minute < 0 || minute > 59 || second < 0 || second > 60)
+        return -1;
+    return (hour * 3600 + minute * 60 + second) * SECOND + fraction;
+}
+
+/* Other names than UTC's are passed over, since IST and CST each stand for three zones. */
+static enum moment_kind take_zone(struct span *rest, int64_t *time)
+{
+    struct span name = {rest->bytes, count_letters(*rest)};
+    bool known = span_is_like(name, "Z") || span_is(name, "UTC") || span_is(name, "GMT");
+    if (!known && name.size && (name.size < 3 || name.size > 5 || name.bytes[name.size - 1] != 'T') &&
+        !span_is(name, "MSK") && !span_is(name, "WIB"))
+        return MOMENT_NONE;
+    *rest = span_from(*rest, name.size);
+    char sign = take_one_of(rest, "+-");
+    if (sign) {
+        int hours = take_number(rest, 1, 2);
+        take_byte(rest, ':');
+        int minutes = rest->size && is_digit(rest->bytes[0]) ? take_number(rest, 2, 2) : 0;
+        if (hours < 0 || hours > 14 || minutes < 0 || minutes > 59)
+            return MOMENT_NONE;
+        *time += (sign == '+' ? -MINUTE : MINUTE) * (hours * 60 + minutes);
+    }
+    skip_spaces(rest);
+    return known || sign ? MOMENT_ABSOLUTE : MOMENT_WALL;
+}
+
+/* Nearly every date is the one before, and timegm() is slow. */
+static bool take_same_date(const struct moments *moments, struct span *rest)
+{
+    size_t size = moments->date_size;
+    bool same =
+        size && rest->size > size && memcmp(rest->bytes, moments->date, size) == 0 && !is_digit(rest->bytes[size]);
+    *rest = span_from(*rest, same ? size : 0);
+    return same;
+}
+
+enum moment_kind moment_parse(struct moments *moments, struct span text, int64_t *time)
+{
+    struct span rest = text;
+    struct date date = {0};
+    bool same = take_same_date(moments, &rest);
+    enum moment_kind dated = same ? MOMENT_WALL : take_date(moments, &rest, &date);
+    size_t date_size = text.size - rest.size;
+    take_one_of(&rest, " Tt_:,-");
+    skip_spaces(&rest);
+    int64_t clock = take_clock(&rest), midnight = moments->midnight;
+    if (!dated || clock < 0)
+        return MOMENT_NONE;
+    enum moment_kind kind = rest.size ? take_zone(&rest, &clock) : MOMENT_WALL;
+    if (date.year < 0) {
+        date.year = take_number(&rest, 4, 4);
+        date_size = 0;
+    }
+    if (!kind || rest.size || (!same && !find_midnight(date, &midnight)))
+        return MOMENT_NONE;
+    if (dated == MOMENT_AMBIGUOUS)
+        return dated;
+    if (!same && date_size <= sizeof moments->date) {
+        memcpy(moments->date, text.bytes, date_size);
+        moments->date_size = date_size;
+        moments->midnight = midnight;
+    }
+    *time = midnight * SECOND + clock;
+    return *time >= 0 ? kind : MOMENT_NONE;
+}
+
+bool moment_of_epoch(double number, int64_t *time)
+{
+    for (int64_t unit = SECOND; unit; unit /= 1000) {
+        double seconds = number / (double)(SECOND / unit);
+        if (seconds >= 1e9 && seconds <= (double)LATEST_SECOND) {
+            *time = (int64_t)(seconds * 1e6 + 0.5) * 1000;
+            return true;
+        }
+    }
+    return false;
+}

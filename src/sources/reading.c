@@ -1,0 +1,71 @@
+/* What the readers of all formats share, but for the identity of GPUs. */
+#include "base/numeral.h"
+#include "sources/source.h"
+
+#include <errno.h>
+
+#define HOUR (60 * MINUTE)
+
+void source_damaged(struct source *source, uint64_t line)
+{
+    if (!source->origin->damaged++)
+        source->origin->first_damaged_line = line;
+}
+
+void source_note(struct source *source, const char *format, ...)
+{
+    AUTO(buffer_free) struct buffer note = {0};
+    const char *before = source->origin->note ? source->origin->note : "";
+    buffer_printf(&note, "%s%s", before, *before ? " " : "");
+    size_t start = note.size;
+    va_list arguments;
+    va_start(arguments, format);
+    buffer_vprintf(&note, format, arguments);
+    va_end(arguments);
+    if (!strstr(before, buffer_string(&note) + start))
+        source->origin->note = arena_copy(source->usage->arena, buffer_span(&note));
+}
+
+/* Clocks are put back by an hour, between 23:00 and 04:00, from Thursday night to Sunday, in spring or autumn. */
+static bool is_put_back(int64_t before, int64_t after)
+{
+    if (before - after <= HOUR / 2 || before - after > HOUR || before / HOUR != after / HOUR)
+        return false;
+    struct tm parts;
+    gmtime_r(&(time_t){after / SECOND + 3600}, &parts);
+    return parts.tm_hour <= 4 && (parts.tm_wday == 0 || parts.tm_wday >= 5) &&
+           (parts.tm_mon == 2 || parts.tm_mon == 3 || parts.tm_mon == 9 || parts.tm_mon == 10);
+}
+
+int source_time(struct source *source, struct span text, int64_t *time, struct error *err)
+{
+    enum moment_kind kind = moment_parse(&source->moments, text, time);
+    double number;
+    if (kind == MOMENT_NONE)
+        return (numeral_parse(text, '.', &number) || numeral_parse(text, ',', &number)) &&
+               moment_of_epoch(number, time);
+    if (kind == MOMENT_AMBIGUOUS)
+        return error_set(err, EINVAL,
+                         "%s has the time '%.*s', whose day and month cannot be told apart; "
+                         "save its dates as 2025-12-31",
+                         source->origin->name, SPAN_ARGUMENTS(text));
+    if (kind == MOMENT_WALL) {
+        source->origin->no_zone = true;
+        if (is_put_back(source->last_wall_time, *time)) {
+            source->clock_shift += HOUR;
+            source_note(source, "Its clock was put back for the winter; later times are shown an hour ahead of it.");
+        }
+        source->last_wall_time = *time;
+        *time += source->clock_shift;
+    }
+    return 1;
+}
+
+int64_t source_period(struct source *source)
+{
+    source->origin->no_clock = true;
+    if (source->options->period)
+        return source->options->period;
+    source_note(source, "Its readings are taken to be a second apart; if they are not, give --period.");
+    return SECOND;
+}

@@ -1,0 +1,55 @@
+#include "sources/source.h"
+
+#include <errno.h>
+
+/* Of those that an input is equally like, the first reads it. */
+static const struct format *const formats[] = {
+    NULL,
+};
+
+static const struct format *find_format(struct span head)
+{
+    const struct format *found = NULL;
+    enum likeness best = LIKE_NOT;
+    for (const struct format *const *format = formats; *format && best != LIKE_SURELY; format++) {
+        enum likeness likeness = (*format)->judge(head);
+        found = likeness > best ? *format : found;
+        best = likeness > best ? likeness : best;
+    }
+    return found;
+}
+
+static int refuse_unknown(const struct input *input, struct error *err)
+{
+    AUTO(buffer_free) struct buffer names = {0};
+    for (const struct format *const *format = formats; *format; format++)
+        buffer_printf(&names, "%s%s", names.size ? ", " : "", (*format)->name);
+    return error_set(err, ENOMSG, "%s is in none of the known formats: %s", input->name, buffer_string(&names));
+}
+
+int sources_read_input(struct usage *usage, struct input *input, const struct source_options *options,
+                       struct error *err)
+{
+    const struct format *format = find_format(input_ahead(input));
+    if (!format)
+        return refuse_unknown(input, err);
+    struct source source = {usage, usage_origin(usage, input->name), options, .input = input};
+    source.origin->format = format->name;
+    input->progress = options->progress;
+    if (format->read(&source, err) < 0)
+        return -1;
+    if (!source.origin->rows && source.origin->damaged)
+        return error_set(err, ENODATA, "%s looks like %s, but no line of it can be read; see line %llu", input->name,
+                         format->name, (unsigned long long)source.origin->first_damaged_line);
+    if (!source.origin->rows)
+        return error_set(err, ENODATA, "%s looks like %s, but has no readings", input->name, format->name);
+    return 0;
+}
+
+int sources_read(struct usage *usage, const char *place, const struct source_options *options, struct error *err)
+{
+    AUTO(input_close) struct input *input = NULL;
+    if (input_open(place, &input, err) < 0)
+        return -1;
+    return sources_read_input(usage, input, options, err);
+}
