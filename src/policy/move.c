@@ -137,12 +137,13 @@ void move_begin_by_hand(const struct policy *policy, struct policy_workload *wor
     workload->suspends.retry_at = 0;
 }
 
-/* Whether a service on the GPU that it waits for has requests that typically take longer than `span`. */
-static bool is_home_busy_for(const struct round *round, const struct policy_workload *waiter, int64_t span)
+/* Whether a service on the GPU that it waits for has requests that typically outlast a release. */
+static bool is_home_busy(const struct round *round, const struct policy_workload *waiter)
 {
     WORKLOADS_ON (other, round, gpu_bit(waiter->wait.gpu))
         if (other != waiter && other->report.use[waiter->wait.gpu].present && workload_has_requests(other) &&
-            (!other->report.closed || other->doing == ACTION_RESUME) && other->traffic.typical > span)
+            (!other->report.closed || other->doing == ACTION_RESUME) &&
+            other->traffic.typical > round->policy->release_time)
             return true;
     return false;
 }
@@ -158,9 +159,8 @@ static bool is_taking_turns(const struct policy *policy, const struct policy_wor
 static bool has_waited_enough(struct round *round, const struct policy_workload *waiter)
 {
     bool is_free = waiter->report.state == STATE_RELEASED || waiter->wait.cause == WAIT_EXCLUSIVE;
-    int64_t move_time = 2 * round->policy->release_time;
-    return is_free || is_taking_turns(round->policy, waiter) || is_home_busy_for(round, waiter, move_time) ||
-           round_due(round, waiter->waiting_since + move_time);
+    return is_free || is_taking_turns(round->policy, waiter) || is_home_busy(round, waiter) ||
+           round_due(round, waiter->waiting_since + 2 * round->policy->release_time);
 }
 
 static bool is_unwelcome(struct round *round, const struct policy_workload *workload)

@@ -10,7 +10,7 @@ static struct actor *sleeper(void)
     return actor;
 }
 
-TEST(it_waits_out_requests_that_are_shorter_than_a_move)
+TEST(it_waits_out_requests_that_are_shorter_than_a_release)
 {
     scene.policy.release_time = 200 * MILLISECOND;
     serving(100)->traffic.typical = 100 * MILLISECOND;
@@ -82,7 +82,7 @@ TEST(a_card_that_parking_clears_is_better_than_one_idle_for_longer)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        SCENE(it_waits_out_requests_that_are_shorter_than_a_move),
+        SCENE(it_waits_out_requests_that_are_shorter_than_a_release),
         SCENE(it_leaves_at_once_behind_long_requests),
         SCENE(it_does_not_wait_for_a_neighbours_restore),
         SCENE(it_leaves_at_once_if_it_has_only_just_had_a_turn),
