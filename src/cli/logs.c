@@ -77,7 +77,8 @@ static int find_log(const char *given, bool *of_job, struct error *err)
                                given)
                    : error_errno(err, "cannot read %s", path);
     /* The name may have passed from one to the other. */
-    *of_job = job >= 0 && (fstat(service, &theirs) < 0 || fstat(job, &ours) < 0 || ours.st_mtime >= theirs.st_mtime);
+    *of_job = job >= 0 &&
+              (service < 0 || fstat(service, &theirs) < 0 || fstat(job, &ours) < 0 || ours.st_mtime >= theirs.st_mtime);
     return fd_steal(*of_job ? &job : &service);
 }
 

@@ -72,10 +72,10 @@ static int read_after(const struct invocation *invocation, json_t *job, struct e
 static int add_input(struct submission *submission, struct span given, struct error *err)
 {
     AUTO(buffer_free) struct buffer path = {0};
-    bool in_home = span_starts(given, "~/") && getenv("HOME");
+    const char *home = span_starts(given, "~/") ? getenv("HOME") : NULL;
     if (!span_starts(given, "/"))
-        buffer_printf(&path, "%s/", in_home ? getenv("HOME") : submission->folder);
-    buffer_add(&path, span_from(given, in_home ? 2 : 0));
+        buffer_printf(&path, "%s/", home ? home : submission->folder);
+    buffer_add(&path, span_from(given, home ? 2 : 0));
     if (!given.size)
         return error_set(err, EINVAL, "--inputs: a path is empty");
     /* An earlier stage may be what makes it. */
@@ -120,7 +120,8 @@ static int check_runnable(const char *path)
 static int check_command(const char *name, struct error *err)
 {
     int code = ENOENT;
-    struct span folders = span_of(strchr(name, '/') ? "" : getenv("PATH") ? getenv("PATH") : "/bin:/usr/bin");
+    const char *search = strchr(name, '/') ? "" : getenv("PATH");
+    struct span folders = span_of(search ? search : "/bin:/usr/bin");
     do {
         AUTO(buffer_free) struct buffer path = {0};
         struct span folder = span_take(&folders, ':');

@@ -19,7 +19,8 @@ bool job_begin(void)
     AUTO(fd_close) int record = plan_open(JOB_RECORD, O_RDONLY);
     AUTO(fd_close) int folder = path ? open(dirname(path), O_DIRECTORY | O_CLOEXEC) : -1;
     report = plan_open(JOB_REPORT, O_WRONLY | O_CREAT | O_TRUNC | O_APPEND);
-    if (report < 0 || dprintf(report, RUN_FORMAT "%d\n" RUN_BEGUN "%s\n", JOB_FORMAT, plan_value(PLAN_RUN)) < 0) {
+    if (record < 0 || folder < 0 || report < 0 ||
+        dprintf(report, RUN_FORMAT "%d\n" RUN_BEGUN "%s\n", JOB_FORMAT, plan_value(PLAN_RUN)) < 0) {
         perror("gpudoze: the job waits, since its start cannot be recorded");
         return false;
     }

@@ -43,7 +43,8 @@ bool plan_read(void)
         return false;
     if (!plan_value(PLAN_JOB))
         return true;
-    AUTO(file_close) FILE *stored = fdopen(plan_open(JOB_PLAN, O_RDONLY), "r");
+    int fd = plan_open(JOB_PLAN, O_RDONLY);
+    AUTO(file_close) FILE *stored = fd < 0 ? NULL : fdopen(fd, "r");
     /* A part of it could be another command. */
     if (!read_until_go(stored) || plan_number(PLAN_VERSION) != JOB_FORMAT)
         plan[PLAN_VERSION].count = 0;

@@ -5,6 +5,7 @@ import json
 import signal
 from pathlib import Path
 
+from machine import SANITIZER_REPORT
 from processes import alive, send_signal, wait_for_entry, wait_until
 
 
@@ -70,3 +71,5 @@ class Jobs:
         ):
             send_signal(daemon["pid"], signal.SIGTERM)
             wait_until(lambda: not alive(daemon["pid"]), "the daemon to stop")
+        for log in self.machine.dir.glob("job-logs/*/*.log"):
+            assert not SANITIZER_REPORT.search(text := log.read_text(errors="replace")), text

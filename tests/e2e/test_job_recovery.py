@@ -3,6 +3,7 @@
 import json
 import random
 import signal
+import socket
 import time
 
 import pytest
@@ -51,6 +52,29 @@ def test_wait_and_every_job_outlive_daemons_that_die_at_random(machine, jobs):
     assert sorted(jobs.journal()) == sorted(["first", "last", *names])
     for lane in range(3):
         assert [name for name in jobs.journal() if name in names[lane::3]] == names[lane::3]
+
+
+def send_submit(machine, *words):
+    job = {"spec": "7:0:0:a", "after": [], "inputs": []}
+    plan = "".join(f"{word}\0" for word in words).encode().hex()
+    request = {"command": "submit", "job": job, "plan": plan, "simulate": machine.env["GPUDOZE_SIMULATE"]}
+    with socket.socket(socket.AF_UNIX) as channel:
+        channel.connect(str(machine.dir / "control"))
+        channel.sendall(json.dumps(request).encode() + b"\n")
+        with channel.makefile() as answers:
+            return json.loads(answers.readline())
+
+
+def test_a_request_that_comes_twice_is_one_job_and_cannot_choose_its_user(machine, jobs):
+    words = ["c--", "c/bin/true", *(f"e{key}={value}" for key, value in machine.env.items())]
+    machine.start_daemon()
+    assert "error" in send_submit(machine, *words, "u0", "u0")
+    assert send_submit(machine, *words)["name"] == "a"
+    machine.kill_daemon()
+    machine.start_daemon()
+    assert send_submit(machine, *words)["name"] == "a"
+    assert jobs.wait() == 0
+    assert [job["runs"] for job in jobs.all().values()] == [1]
 
 
 def test_a_killed_keeper_takes_its_job_along_and_counts_as_a_failure(jobs):

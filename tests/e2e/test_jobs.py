@@ -80,13 +80,13 @@ def test_stages_run_in_order_and_ps_says_why_each_waits(machine, jobs):
 
 def test_the_last_retry_decides_and_a_failure_cancels_what_follows(machine, jobs):
     jobs.submit("flaky", "test -e tried || { touch tried; exit 1; }", "--retries", "3")
-    jobs.submit("broken", "echo oops >&2; kill -SEGV $$", "--retries", "1")
+    jobs.submit("broken", "echo oops >&2; kill -KILL $$", "--retries", "1")
     jobs.submit("next", "", "--after", "flaky,broken")
     result = machine.gpudoze("wait", "--json")
-    assert result.returncode == 139
+    assert result.returncode == 137
     assert [(job["state"], job["runs"], job["status"], job["note"]) for job in json.loads(result.stdout)["jobs"]] == [
         ("succeeded", 2, 0, None),
-        ("failed", 2, 139, None),
+        ("failed", 2, 137, None),
         ("cancelled", 0, 125, "it comes after broken, which has failed"),
     ]
     assert jobs.log("broken").count("oops\n") == 2

@@ -82,11 +82,11 @@ void job_free(struct user_job **freed)
     free(job);
 }
 
-void job_destroy(struct user_job *job, struct user_job *heir)
+void job_destroy(struct user_job *ended, struct user_job *heir)
 {
-    tdelete(job, &by_name, compare);
-    stages_remove(&jobs.stages, &job->stage, heir ? &heir->stage : NULL);
-    job_free(&job);
+    tdelete(ended, &by_name, compare);
+    stages_remove(&jobs.stages, &ended->stage, heir ? &heir->stage : NULL);
+    job_free(&ended);
 }
 
 struct user_job *job_by_name(const char *name, uid_t user)

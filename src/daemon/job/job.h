@@ -67,7 +67,7 @@ int job_link(struct user_job *job, struct error *err);
 
 /* An ended job of the same name must have been destroyed first, with this one as its heir. */
 void job_enlist(struct user_job *job);
-void job_destroy(struct user_job *job, struct user_job *heir);
+void job_destroy(struct user_job *ended, struct user_job *heir);
 
 /* Of one that has not been enlisted. Takes NULL. */
 void job_free(struct user_job **job);

@@ -20,11 +20,16 @@ bool jobs_live(void)
     return any_live;
 }
 
-static void note_gpu_use(struct user_job *job)
+static void follow_runs(void)
 {
-    const struct workload *workload = job_workload(job);
-    job->stage.on_gpu = workload && workload->member_count &&
-                        (workload->policy.waiting || workload->policy.report.state == STATE_RUNNING);
+    JOBS_EACH (job) {
+        if (!job->run)
+            continue;
+        const struct workload *workload = job_workload(job);
+        job->stage.on_gpu = workload && workload->member_count &&
+                            (workload->policy.waiting || workload->policy.report.state == STATE_RUNNING);
+        run_follow(job);
+    }
 }
 
 static void note_verdict(struct user_job *job)
@@ -89,7 +94,8 @@ static void forget_the_oldest(void)
         struct user_job *job = ended[i];
         bool last_of_user = i + 1 == count || ended[i + 1]->stage.user != job->stage.user;
         bytes += job->log_bytes;
-        if (++kept > JOBS_HISTORY || (kept > 1 && bytes > JOBS_HISTORY_BYTES)) {
+        kept++;
+        if (kept > JOBS_HISTORY || (kept > 1 && bytes > JOBS_HISTORY_BYTES)) {
             job_log_remove(job->name, job->stage.user);
             store_remove(job);
             job_destroy(job, NULL);
@@ -130,12 +136,8 @@ int64_t jobs_tend(void)
     int64_t again = endings_tend();
     if (jobs.changed || clock_now() >= step_at) {
         do {
-            JOBS_EACH (job) {
-                if (job->run) {
-                    note_gpu_use(job);
-                    run_follow(job);
-                }
-            }
+            if (any_running)
+                follow_runs();
             step_at = step(daemon_leaving());
             waits_review();
         } while (jobs.changed);

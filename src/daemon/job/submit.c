@@ -46,9 +46,9 @@ static void plan_limits(struct buffer *plan, pid_t pid)
 {
     char text[4096] = "", soft[32], hard[32];
     file_read(text, sizeof text, "/proc/%d/limits", pid);
-    for (const char *line = strchr(text, '\n'); line && strcspn(++line, "\n") > LIMITS_SOFT_COLUMN;
-         line = strchr(line, '\n'))
-        if (sscanf(line + LIMITS_SOFT_COLUMN, "%31s %31s", soft, hard) == 2)
+    for (const char *line = strchr(text, '\n'); line && strcspn(line + 1, "\n") > LIMITS_SOFT_COLUMN;
+         line = strchr(line + 1, '\n'))
+        if (sscanf(line + 1 + LIMITS_SOFT_COLUMN, "%31s %31s", soft, hard) == 2)
             plan_add(plan, PLAN_LIMIT, "%s %s", soft, hard);
     errno = 0;
     int nice = getpriority(PRIO_PROCESS, (id_t)pid);

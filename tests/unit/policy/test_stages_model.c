@@ -159,7 +159,7 @@ static void step(bool may_die)
 
 static void random_event(void)
 {
-    struct model *model = &models[random_in(&seed, 0, count - 1)];
+    struct model *model = &models[random_in(&seed, 0, excess(count, 1))];
     uint64_t kind = random_in(&seed, 0, 999);
     if (kind < 20 && count < MOST) {
         submit();
