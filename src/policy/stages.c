@@ -113,6 +113,7 @@ void stage_note_exit(struct stage *stage, int status, int64_t now)
     struct stage_progress *progress = &stage->progress;
     bool last = progress->stopped || earlier_that(stage, is_hopeless);
     progress->running = false;
+    progress->lasted = later(now - progress->began, 0);
     stage->changed = true;
     if (status && !last && progress->failures < stage->retries) {
         progress->not_before =

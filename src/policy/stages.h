@@ -45,8 +45,10 @@ struct stage_progress {
     enum verdict verdict;
     int status;
     uint64_t verdicts, runs;
-    unsigned failures; /* in this round */
-    int64_t began, finished, not_before;
+    unsigned failures;     /* in this round */
+    int64_t began, lasted; /* its last run */
+    int64_t finished;      /* its last round */
+    int64_t not_before;
     int64_t stale_at; /* by `every` */
 };
 

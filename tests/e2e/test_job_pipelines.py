@@ -47,6 +47,8 @@ def test_a_changed_input_reruns_its_stage_and_those_after_it(machine, jobs):
     jobs.wait_for_starts("evaluate", 3)
     assert jobs.wait() == 0
     assert jobs.journal() == STAGES + 2 * STAGES[1:]
+    seconds = jobs.all()["refresh"]["seconds"]
+    assert machine.json("stop", "refresh").items() >= {"state": "cancelled", "seconds": seconds}.items()
 
 
 def test_a_failed_round_skips_later_stages_until_one_succeeds(machine, jobs):

@@ -87,9 +87,7 @@ json_t *job_describe(const struct user_job *job)
     const struct stage *stage = &job->stage;
     const struct stage_progress *progress = &stage->progress;
     const struct workload *workload = job_workload(job);
-    int64_t until = progress->running ? clock_wall() : progress->finished;
-    bool timed =
-        progress->runs && until >= progress->began && (progress->running || progress->verdict != VERDICT_SKIPPED);
+    int64_t lasted = progress->running ? later(clock_wall() - progress->began, 0) : progress->lasted;
     json_t *entry =
         json_pack("{ss ss sI so ss? so so sI si ss? sO? sO? sO? so so so so so}",                                   //
                   "name", job->name,                                                                                //
@@ -109,7 +107,7 @@ json_t *job_describe(const struct user_job *job)
                   "submitted", time_json(stage->submitted),                                                         //
                   "started", time_json(progress->began),                                                            //
                   "finished", time_json(progress->finished),                                                        //
-                  "seconds", timed ? json_real(clock_seconds(until - progress->began)) : json_null());
+                  "seconds", progress->runs ? json_real(clock_seconds(lasted)) : json_null());
     json_object_set_new(entry, "priority", json_integer(stage->terms.priority));
     json_object_set_new(entry, "team", *stage->terms.team ? text_json(span_of(stage->terms.team)) : json_null());
     return entry;

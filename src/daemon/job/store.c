@@ -41,17 +41,25 @@ int store_write_plan(const struct user_job *job, struct span plan, struct error 
 #define FLAGS(X)                       \
     X(due, stage.progress.due)         \
     X(running, stage.progress.running) \
-    X(stopped, stage.progress.stopped) X(ended, stage.progress.ended) X(reported, reported)
+    X(stopped, stage.progress.stopped) \
+    X(ended, stage.progress.ended)     \
+    X(reported, reported)
 
-#define NUMBERS(X)                                                                                                     \
-    X(submitted, stage.submitted)                                                                                      \
-    X(status, stage.progress.status)                                                                                   \
-    X(verdicts, stage.progress.verdicts)                                                                               \
-    X(runs, stage.progress.runs)                                                                                       \
-    X(failures, stage.progress.failures)                                                                               \
-    X(began, stage.progress.began)                                                                                     \
-    X(finished, stage.progress.finished) X(not_before, stage.progress.not_before) X(stale_at, stage.progress.stale_at) \
-        X(run, run) X(keeper, keeper.pid) X(keeper_started, keeper.started) X(stamp, stamp)
+#define NUMBERS(X)                           \
+    X(submitted, stage.submitted)            \
+    X(status, stage.progress.status)         \
+    X(verdicts, stage.progress.verdicts)     \
+    X(runs, stage.progress.runs)             \
+    X(failures, stage.progress.failures)     \
+    X(began, stage.progress.began)           \
+    X(lasted, stage.progress.lasted)         \
+    X(finished, stage.progress.finished)     \
+    X(not_before, stage.progress.not_before) \
+    X(stale_at, stage.progress.stale_at)     \
+    X(run, run)                              \
+    X(keeper, keeper.pid)                    \
+    X(keeper_started, keeper.started)        \
+    X(stamp, stamp)
 
 int store_write(struct user_job *job, struct error *err)
 {
