@@ -1,6 +1,7 @@
 #include "analysis/replay/replay.h"
-#include "base/numeral.h"
+#include "base/price.h"
 #include "base/units.h"
+#include "cli/progress.h"
 #include "cli/simulate.h"
 #include "wire/spec.h"
 
@@ -9,7 +10,6 @@
 #include <math.h>
 
 #define LONGEST_SETTING (MINUTE * 60 * 24)
-#define QUIET_FOR (2 * SECOND)
 
 struct question {
     struct trace_options trace;
@@ -88,23 +88,16 @@ static int read_question(const struct invocation *invocation, struct question *q
     if (gpus && (!question->gpus || question->gpus > POLICY_MAX_GPUS))
         return error_set(err, ERANGE, "--gpus is '%.40s', but must be from 1 to %d, the most that one daemon manages",
                          gpus, POLICY_MAX_GPUS);
-    question->rate = -1;
-    if (rate && (!numeral_parse(span_of(rate + (*rate == '$')), '.', &question->rate) || question->rate < 0 ||
-                 question->rate > 1e9))
-        return error_set(err, EINVAL, "--rate is '%.40s', but must be the price of a GPU for an hour, such as 2.50",
-                         rate);
+    struct price price = {.amount = -1};
+    if (rate && price_parse(rate, &price, err) < 0)
+        return error_wrap(err, "--rate");
+    question->rate = price.amount;
     return read_times(invocation, question, err) < 0 ? -1 : read_sizes(invocation, &question->settings, err);
 }
 
-static int64_t next_progress;
-
 static void show_progress(size_t gpus, double done)
 {
-    if (clock_now() < next_progress)
-        return;
-    bool live = isatty(STDERR_FILENO);
-    next_progress = clock_now() + (live ? SECOND / 5 : 10 * SECOND);
-    fprintf(stderr, "%sreplaying on %zu GPUs: %.0f%%%s", live ? "\33[K" : "", gpus, 100 * done, live ? "\r" : "\n");
+    progress_show("replaying on %zu GPUs: %.0f%%", gpus, 100 * done);
 }
 
 static double gpu_hours(const struct trace *trace, const struct outcome *outcome)
@@ -260,15 +253,14 @@ int simulate_requests(const struct invocation *invocation, uint64_t seed)
     struct error err;
     if (read_question(invocation, &question, &err) < 0)
         return complain(EXIT_USAGE, &err);
-    next_progress = clock_now() + QUIET_FOR;
+    progress_begin();
     AUTO(trace_free) struct trace *trace = NULL;
     if (trace_read(invocation->operands, question.trace, &trace, &err) < 0)
         return complain(EXIT_FAILURE, &err);
     AUTO(memory_free) struct outcome *outcomes = must_calloc(WAYS, sizeof *outcomes);
     int result = question.gpus ? replay_policy(trace, &question.settings, question.gpus, &outcomes[GPUDOZE], &err)
                                : replay_fewest(trace, &question.settings, &outcomes[GPUDOZE], &err);
-    if (isatty(STDERR_FILENO))
-        fputs("\33[K", stderr);
+    progress_end();
     if (result < 0)
         return complain(EXIT_FAILURE, &err);
     replay_dedicated(trace, &outcomes[DEDICATED]);

@@ -1,0 +1,41 @@
+#include "cli/progress.h"
+
+#include "base/clock.h"
+#include "render/text.h"
+
+#define WIDEST 79
+
+static int64_t next_time;
+static bool on_screen;
+
+static int64_t interval(void)
+{
+    return isatty(STDERR_FILENO) ? SECOND / 4 : 10 * SECOND;
+}
+
+void progress_begin(void)
+{
+    next_time = clock_now() + 2 * interval();
+}
+
+void progress_show(const char *format, ...)
+{
+    if (clock_now() < next_time)
+        return;
+    next_time = clock_now() + interval();
+    AUTO(buffer_free) struct buffer text = {0}, line = {0};
+    va_list arguments;
+    va_start(arguments, format);
+    buffer_vprintf(&text, format, arguments);
+    va_end(arguments);
+    text_shorten(&line, buffer_span(&text), WIDEST);
+    on_screen = isatty(STDERR_FILENO);
+    fprintf(stderr, "%s%s", buffer_string(&line), on_screen ? "\33[K\r" : "\n");
+}
+
+void progress_end(void)
+{
+    if (on_screen)
+        fputs("\33[K", stderr);
+    on_screen = false;
+}
