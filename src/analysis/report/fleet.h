@@ -1,0 +1,73 @@
+/* Which subjects count as GPUs and for how much, who holds each, and which servers run on it. */
+#pragma once
+
+#include "usage/usage.h"
+
+#define ALL_TIME 0, UINT32_MAX
+
+struct fleet_gpu {
+    const struct subject *subject;
+    const char *label;
+    double weight;                  /* 1, or a MIG instance's share of its board */
+    const struct track *busy;       /* when any kernel ran, by whichever gauge it has; NULL if none */
+    const struct track *watch;      /* what says when it was observed: `busy`, or else its longest track, or NULL */
+    struct buffer holders, servers; /* const struct subject * */
+};
+
+/* A board with MIG instances is left out. The order is that of the report's `gpus`. */
+struct fleet {
+    const struct usage *usage;
+    struct arena *arena;
+    struct fleet_gpu *gpus;
+    size_t count;
+};
+
+struct fleet *fleet_create(const struct usage *usage);
+void fleet_free(struct fleet **fleet);
+
+/* From slot `first` to before `end`: its mean is the busy share, and `seen` is 0 where that is unknown. */
+static inline struct cell fleet_busy(const struct fleet_gpu *gpu, uint32_t first, uint32_t end)
+{
+    return gpu->busy ? track_sum(gpu->busy, first, end) : (struct cell){.slot = first};
+}
+
+/* The seconds in that slot for which someone had it, of those in which it was `watched`. NAN if nothing tells. */
+double fleet_held(const struct fleet_gpu *gpu, const struct cell *watched);
+
+/* Up to this many bytes are the driver's own. */
+double fleet_empty_memory(const struct fleet_gpu *gpu);
+
+#define LISTED_EACH(item, list)                                                                \
+    for (const struct subject **item##_at = BUFFER_ITEMS(list, const struct subject *), *item; \
+         (list)->size && (const char *)item##_at < (list)->bytes + (list)->size && (item = *item##_at); item##_at++)
+
+static inline const char *subject_name(const struct subject *subject)
+{
+    return subject->name ? subject->name : subject->id;
+}
+
+static inline struct cell gauge_sum(const struct subject *subject, enum gauge gauge, uint32_t first, uint32_t end)
+{
+    return subject_sum(subject, gauge, 0, first, end);
+}
+
+/* NAN if unknown. */
+static inline double gauge_mean(const struct subject *subject, enum gauge gauge, uint32_t first, uint32_t end)
+{
+    return cell_mean(gauge_sum(subject, gauge, first, end));
+}
+
+/* The most that was read, also in a snapshot. NAN if unknown. */
+double gauge_peak(const struct subject *subject, enum gauge gauge);
+
+/* What says when a holder was there. NULL if nothing does. */
+const struct track *holder_presence(const struct subject *holder);
+
+/* As a key in a JSON object. It lives until the end of the enclosing block. */
+#define identity(subject) identity_format((char[32]){0}, subject)
+
+static inline const char *identity_format(char text[static 32], const struct subject *subject)
+{
+    snprintf(text, 32, "%p", (const void *)subject);
+    return text;
+}
