@@ -4,6 +4,8 @@
  */
 #include "policy/round.h"
 
+#define FREE_HOPS 2
+
 /* It leaves each GPU on which its prospects are `bad` or worse, provided that it finds one that is at least `good`. */
 struct motive {
     enum tier bad, good;
@@ -158,6 +160,10 @@ static bool is_taking_turns(const struct policy *policy, const struct policy_wor
 /* Not knowing how long it would wait, it stays for as long as a move takes: never worse than twice the best choice. */
 static bool has_waited_enough(struct round *round, const struct policy_workload *waiter)
 {
+    /* Moves cost a released workload nothing, so it would follow every flicker of its prospects. */
+    if (waiter->hops > FREE_HOPS && waiter->served_at <= waiter->moved_at &&
+        !round_due(round, waiter->moved_at + (SECOND << lesser(waiter->hops - FREE_HOPS - 1, 3))))
+        return false;
     bool is_free = waiter->report.state == STATE_RELEASED || waiter->wait.cause == WAIT_EXCLUSIVE;
     return is_free || is_taking_turns(round->policy, waiter) || is_home_busy(round, waiter) ||
            round_due(round, waiter->waiting_since + 2 * round->policy->release_time);
@@ -218,6 +224,8 @@ static void arrive(struct round *round, struct policy_workload *workload)
     workload->placed = placed;
     workload->involved = involved;
     workload->owns = 0;
+    workload->hops = workload->served_at <= workload->moved_at ? workload->hops + 1 : 1;
+    workload->moved_at = round->now;
     workload->moving = workload->displaced = false;
     workload->wait = (struct policy_wait){0};
     round_act(round, (struct action){.kind = ACTION_MOVE, .workload = workload});

@@ -195,8 +195,10 @@ struct policy_workload {
 
     bool moving;
     uint8_t destination[POLICY_MAX_GPUS]; /* of each GPU; they change places in pairs */
-    bool displaced;                       /* it was idle, and has been evicted for another */
-    bool settling;                        /* it has been moved, and comes back if there is room to spare */
+    unsigned hops;                        /* moves since it last ran */
+    int64_t moved_at;
+    bool displaced; /* it was idle, and has been evicted for another */
+    bool settling;  /* it has been moved, and comes back if there is room to spare */
 
     int64_t busy_at;                  /* when a suspend last found work queued */
     int64_t swap_time;                /* how long its last resume took */

@@ -300,5 +300,5 @@ void check_progress(struct world *world)
     }
     if (!all_wait || !one_can_run)
         world->progress_at = world->now;
-    check(world, NULL, world->now < world->progress_at + longest_round(world), "a deadlock is broken");
+    check(world, NULL, world->now < world->progress_at + longest_wait(world, 0), "a deadlock is broken");
 }

@@ -46,7 +46,7 @@ void check_move(struct world *world, struct program *program)
             continue;
         check(world, program, new->kind == old->kind, "a workload moves only to its own kind of GPU");
         check(world, program, !new->drained, "nothing moves to a drained GPU");
-        check(world, program, told || (only_on_dedicated(world, program) && new->dedicated),
+        check(world, program, told || ((old->dedicated || !program->shares[gpu].fixed) && new->dedicated),
               "only dedicated GPUs are changed unasked");
         check(world, program, told || !program->policy.allowed || program->policy.allowed & gpu_bit(to),
               "a workload keeps to the GPUs that it is allowed");

@@ -39,7 +39,7 @@ bool is_entitled(struct world *world, const struct program *program)
     return taken <= guarantee;
 }
 
-static bool borrows(const struct world *world, const struct program *program)
+bool borrows(const struct world *world, const struct program *program)
 {
     unsigned guarantee = world->policy.settings.guarantees[program->policy.team];
     return !guarantee || weight(world, program, false) > guarantee;

@@ -83,6 +83,10 @@ void check_company(struct world *world, struct program *program, const struct ac
                             (other->shares[gpu].fixed && (other->gate != GATE_CLOSED || program_resuming(other)));
             check(world, program, !other->owner && (!exclusive || !is_there),
                   "an exclusive workload shares with nobody");
+            bool needs_it = other->policy.team != program->policy.team && other->shares[gpu].present &&
+                            !other->can_move && is_entitled(world, other);
+            check(world, program, !exclusive || program->owner || !borrows(world, program) || !needs_it,
+                  "an exclusive workload borrows no GPU that a guarantee needs");
         }
         if (program_opens(program, gpu) && action->kind == ACTION_GRANT && !action->last)
             check_gang_start(world, program, gpu);
