@@ -103,6 +103,9 @@ const struct policy_workload *deadlock_survey(const struct round *round)
         /* Only a workload that can run can hear a refusal. */
         if (!workload->stuck || !fits(round, workload, room, false))
             continue;
+        /* Those that it shuts out can do nothing until it has ended. */
+        if (workload->owns)
+            return workload;
         enum relief relief = relief_from(round, workload, room);
         if (relief > best || (loser && relief == best && workload->ticket > loser->ticket)) {
             loser = workload;

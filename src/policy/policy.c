@@ -245,7 +245,8 @@ static void finish(struct policy *policy, struct policy_workload *workload, enum
     workload->doing = ACTION_NONE;
     if (did == ACTION_RESUME)
         workload->broken = result == RESULT_FAILED && backoff->failures > 0;
-    if (did == ACTION_SUSPEND && workload->target == STATE_RELEASED && result != RESULT_DONE)
+    /* After any failure, since a release might otherwise wait behind failing evictions for ever. */
+    if (did == ACTION_SUSPEND && (workload->target == STATE_RELEASED ? result != RESULT_DONE : result == RESULT_FAILED))
         workload->moving = false;
     memset(workload->evicting, 0, sizeof workload->evicting);
     switch (result) {

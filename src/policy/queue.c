@@ -69,6 +69,7 @@ static size_t line_up(struct round *round, struct policy_workload **queue)
                 workload->ticket = ++round->policy->tickets;
             workload->waiting_since = round->now;
             workload->hopeless_since = NEVER;
+            workload->in_part = false;
             rank_note_wait(round, workload);
         }
         workload->waiting = waits;
@@ -87,16 +88,19 @@ static void card_promise(struct card *card, uint64_t bytes)
     card->promised |= bytes > 0;
 }
 
-static struct card card_survey(const struct round *round, size_t gpu)
+static void cards_survey(const struct round *round, struct card *cards)
 {
-    struct card card = {.room = round->readings[gpu].free, .spare = UINT64_MAX};
-    WORKLOADS_ON (workload, round, gpu_bit(gpu)) {
-        card_promise(&card, workload_committed(workload, gpu));
-        if (workload->report.use[gpu].present)
-            card.restoring |=
-                workload->report.holds_card || (workload->doing == ACTION_RESUME && workload->report.use[gpu].restore);
+    for (size_t gpu = 0; gpu < round->policy->gpu_count; gpu++)
+        cards[gpu] = (struct card){.room = round->readings[gpu].free, .spare = UINT64_MAX};
+    const struct policy_workload *workload;
+    TAILQ_FOREACH (workload, &round->policy->workloads, link) {
+        GPUS_EACH (gpu, workload_gpus(workload)) {
+            const struct policy_use *use = &workload->report.use[gpu];
+            card_promise(&cards[gpu], workload_committed(workload, gpu));
+            cards[gpu].restoring |=
+                use->present && (workload->report.holds_card || (workload->doing == ACTION_RESUME && use->restore));
+        }
     }
-    return card;
 }
 
 static bool alone(const struct round *round, const struct policy_workload *waiter, size_t gpu)
@@ -112,7 +116,7 @@ static bool alone(const struct round *round, const struct policy_workload *waite
 /* Whether waiting cannot help it, and the driver's refusal is all that is left. */
 static bool doomed(const struct round *round, const struct policy_workload *waiter, size_t gpu)
 {
-    return waiter == round->loser || (waiter->stuck && (waiter->owns || alone(round, waiter, gpu)));
+    return waiter == round->loser || (waiter->stuck && alone(round, waiter, gpu));
 }
 
 static uint64_t margin(const struct round *round, const struct policy_workload *waiter, size_t gpu)
@@ -175,6 +179,7 @@ static void admit(struct round *round, struct policy_workload *waiter, struct ca
     if (waiter->terms.exclusive)
         waiter->owns = policy_present(round->policy, waiter) | waiter->placed;
     /* It never stops waiting, and with its old ticket would come back first after every eviction. */
+    waiter->in_part = in_part;
     if (in_part)
         waiter->ticket = ++round->policy->tickets;
     if (needs_resume(waiter))
@@ -355,13 +360,14 @@ static void serve(struct round *round, struct policy_workload *waiter, struct ca
 /* One that is being stopped may need memory to finish its requests. It cannot queue behind those who wait for that. */
 void queue_serve_leaver(struct round *round, struct policy_workload *leaver)
 {
-    bool asks = false, restoring = false;
-    for (size_t gpu = 0; gpu < round->policy->gpu_count; gpu++) {
-        asks |= leaver->report.use[gpu].asked > 0;
-        restoring |= leaver->report.use[gpu].asked && card_survey(round, gpu).restoring;
-    }
-    if (asks && !restoring)
-        round_act(round, (struct action){.kind = ACTION_GRANT, .workload = leaver, .last = true});
+    if (!workload_has_asked(round->policy, leaver))
+        return;
+    struct card cards[POLICY_MAX_GPUS];
+    cards_survey(round, cards);
+    GPUS_EACH (gpu, leaver->involved)
+        if (leaver->report.use[gpu].asked && cards[gpu].restoring)
+            return;
+    round_act(round, (struct action){.kind = ACTION_GRANT, .workload = leaver, .last = true});
 }
 
 void queue_serve(struct round *round)
@@ -374,8 +380,7 @@ void queue_serve(struct round *round)
     round->queue_length = count;
     round->loser = deadlock_survey(round);
     struct card cards[POLICY_MAX_GPUS];
-    for (size_t gpu = 0; gpu < round->policy->gpu_count; gpu++)
-        cards[gpu] = card_survey(round, gpu);
+    cards_survey(round, cards);
     for (size_t i = 0; i < count; i++) {
         /* An earlier waiter may just have had it evicted. */
         if (queue[i]->doing == ACTION_NONE)

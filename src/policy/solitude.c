@@ -49,7 +49,8 @@ static void survey_owner(struct round *round, struct policy_workload *workload)
 {
     /* A suspend that is under way may yet fail, and leave it running. */
     bool away = workload->report.closed && workload->doing == ACTION_NONE;
-    if (!workload->terms.exclusive || (away && (workload->held || !workload->waiting || workload->moving)))
+    bool returning = !workload->held && !workload->moving && (workload->waiting || workload->resume_asked);
+    if (!workload->terms.exclusive || (away && !returning))
         workload->owns = 0;
     /* It may have given up the GPU by ending its processes that used it. */
     if (!policy_present(round->policy, workload))
