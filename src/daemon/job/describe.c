@@ -88,26 +88,26 @@ json_t *job_describe(const struct user_job *job)
     const struct stage_progress *progress = &stage->progress;
     const struct workload *workload = job_workload(job);
     int64_t lasted = progress->running ? later(clock_wall() - progress->began, 0) : progress->lasted;
-    json_t *entry =
-        json_pack("{ss ss sI so ss? so so sI si ss? sO? sO? sO? so so so so so}",                                   //
-                  "name", job->name,                                                                                //
-                  "state", state_of(progress),                                                                      //
-                  "uid", (json_int_t)stage->user,                                                                   //
-                  "waiting", waiting_json(job, workload),                                                           //
-                  "result", verdict_name(progress->verdict),                                                        //
-                  "status", progress->verdict || progress->failures ? json_integer(progress->status) : json_null(), //
-                  "note", *job->note ? text_json(span_of(job->note)) : json_null(),                                 //
-                  "runs", (json_int_t)progress->runs,                                                               //
-                  "retries", (int)stage->retries,                                                                   //
-                  "workload", workload ? workload->spec.name : NULL,                                                //
-                  "command", json_object_get(job->request, "line"),                                                 //
-                  "after", json_object_get(job->request, "after"),                                                  //
-                  "inputs", json_object_get(job->request, "inputs"),                                                //
-                  "every", stage->every ? json_real(clock_seconds(stage->every)) : json_null(),                     //
-                  "submitted", time_json(stage->submitted),                                                         //
-                  "started", time_json(progress->began),                                                            //
-                  "finished", time_json(progress->finished),                                                        //
-                  "seconds", progress->runs ? json_real(clock_seconds(lasted)) : json_null());
+    json_t *status = progress->verdict || progress->failures ? json_integer(progress->status) : json_null();
+    json_t *entry = json_pack("{ss ss sI so ss? so so sI si ss? sO? sO? sO? so so so so so}",               //
+                              "name", job->name,                                                            //
+                              "state", state_of(progress),                                                  //
+                              "uid", (json_int_t)stage->user,                                               //
+                              "waiting", waiting_json(job, workload),                                       //
+                              "result", verdict_name(progress->verdict),                                    //
+                              "status", status,                                                             //
+                              "note", *job->note ? text_json(span_of(job->note)) : json_null(),             //
+                              "runs", (json_int_t)progress->runs,                                           //
+                              "retries", (int)stage->retries,                                               //
+                              "workload", workload ? workload->spec.name : NULL,                            //
+                              "command", json_object_get(job->request, "line"),                             //
+                              "after", json_object_get(job->request, "after"),                              //
+                              "inputs", json_object_get(job->request, "inputs"),                            //
+                              "every", stage->every ? json_real(clock_seconds(stage->every)) : json_null(), //
+                              "submitted", time_json(stage->submitted),                                     //
+                              "started", time_json(progress->began),                                        //
+                              "finished", time_json(progress->finished),                                    //
+                              "seconds", progress->runs ? json_real(clock_seconds(lasted)) : json_null());
     json_object_set_new(entry, "priority", json_integer(stage->terms.priority));
     json_object_set_new(entry, "team", *stage->terms.team ? text_json(span_of(stage->terms.team)) : json_null());
     return entry;
