@@ -110,6 +110,8 @@ static int make_report(const struct invocation *invocation)
         return complain(EXIT_USAGE, &err);
     progress_begin();
     int result = read_inputs(invocation->operands, &sources, usage, &err);
+    if (result == 0)
+        result = sources_finish(usage, &err);
     progress_end();
     if (result < 0)
         return complain(EXIT_FAILURE, &err);

@@ -1,8 +1,8 @@
 /* One HTTP request that is sent over and over, and one sending of it. */
 #pragma once
 
+#include "base/curl.h"
 #include "base/words.h"
-#include "ramp/curl.h"
 
 #include <signal.h>
 

@@ -1,9 +1,13 @@
 #include "sources/source.h"
 
+#include "sources/prometheus/prometheus.h"
+
 #include <errno.h>
 
 /* Of those that an input is equally like, the first reads it. */
 static const struct format *const formats[] = {
+    &prometheus_json_format,
+    &prometheus_text_format,
     NULL,
 };
 
@@ -48,8 +52,15 @@ int sources_read_input(struct usage *usage, struct input *input, const struct so
 
 int sources_read(struct usage *usage, const char *place, const struct source_options *options, struct error *err)
 {
+    if (span_starts_like(span_of(place), "http://") || span_starts_like(span_of(place), "https://"))
+        return prometheus_read_url(usage, place, options, err);
     AUTO(input_close) struct input *input = NULL;
     if (input_open(place, &input, err) < 0)
         return -1;
     return sources_read_input(usage, input, options, err);
+}
+
+int sources_finish(struct usage *usage, struct error *err)
+{
+    return prometheus_finish(usage, err);
 }

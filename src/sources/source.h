@@ -23,6 +23,9 @@ int sources_read(struct usage *usage, const char *place, const struct source_opt
 int sources_read_input(struct usage *usage, struct input *input, const struct source_options *options,
                        struct error *err);
 
+/* After the last input. Only now is all that they hold in the usage. */
+int sources_finish(struct usage *usage, struct error *err);
+
 struct source {
     struct usage *usage;
     struct origin *origin; /* a reader counts its `rows`; an input with none is an error */

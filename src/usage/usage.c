@@ -20,6 +20,8 @@ void usage_free(struct usage **ending)
             buffer_free(&track->covered);
         }
     }
+    if (usage->backlog)
+        usage->backlog->drop(usage->backlog);
     buffer_free(&usage->subjects);
     buffer_free(&usage->origins);
     json_decref(usage->index);

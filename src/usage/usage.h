@@ -77,6 +77,11 @@ struct origin {
     const char *note; /* anything else that a reader of the report should know */
 };
 
+/* What a source holds back until it has seen every input. */
+struct backlog {
+    void (*drop)(struct backlog *backlog);
+};
+
 struct usage {
     struct arena *arena;
     int64_t since, until;   /* what lies outside is left out */
@@ -84,6 +89,7 @@ struct usage {
     struct buffer subjects; /* struct subject *, in order of appearance */
     struct buffer origins;  /* struct origin * */
 
+    struct backlog *backlog;
     json_t *index;
     size_t cell_count;
 };

@@ -1,4 +1,4 @@
-#include "ramp/curl.h"
+#include "base/curl.h"
 
 #include <dlfcn.h>
 #include <errno.h>
@@ -7,6 +7,8 @@ struct curl curl;
 
 int curl_load(struct error *err)
 {
+    if (curl.global_init)
+        return 0;
     void *library = dlopen("libcurl.so.4", RTLD_NOW);
     if (!library)
         return error_set(err, ENOENT, "this needs libcurl: install libcurl4, or your system's equivalent (%s)",

@@ -7,6 +7,11 @@
 
 #define CURL_FUNCTIONS(X)  \
     X(global_init)         \
+    X(free)                \
+    X(url)                 \
+    X(url_set)             \
+    X(url_get)             \
+    X(url_cleanup)         \
     X(slist_append)        \
     X(slist_free_all)      \
     X(easy_init)           \
