@@ -3,22 +3,14 @@
 #include "base/numeral.h"
 
 #include <ctype.h>
+#include <endian.h>
 #include <errno.h>
-#include <fcntl.h>
-#include <iconv.h>
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
 
-#define BLOCK (128 * KIB)
 #define HEAD_ROWS 100 /* how far the header and the decimal mark are looked for */
 #define ABSENT SIZE_MAX
-#define UTF8_BOM "\xef\xbb\xbf"
-
-/* The rarer in text, the earlier. */
-static const char separators[] = "\t;|,";
-
-struct cell {
-    struct span text;
-    bool doubled; /* its quotes are still written twice */
-};
 
 struct cursor {
     size_t at, line;
@@ -27,17 +19,12 @@ struct cursor {
 enum split { SPLIT_ROW, SPLIT_END, SPLIT_SHORT };
 
 struct csv {
-    char *name;
-    int fd;
-    bool ended;
-    iconv_t decoder;         /* NULL for UTF-8 */
-    struct buffer undecoded; /* the part of a character that a block ended in */
-    struct buffer text;      /* a '\n' follows it, so that scans need no other bound */
+    struct input *input;
     struct cursor next;
     size_t line;
     char separator;
     char mark;           /* the decimal mark, or 0 if the file does not show it */
-    struct buffer cells; /* struct cell, of the present row, without the empty ones at its end */
+    struct buffer cells; /* struct csv_cell, of the present row, without the empty ones at its end */
     struct span row;     /* as written */
     struct buffer header;
     size_t width; /* of the header */
@@ -45,74 +32,26 @@ struct csv {
     size_t *places; /* for each column, its cell or ABSENT */
 };
 
-static int read_block(struct csv *csv, struct buffer *into, struct error *err)
-{
-    char *block = buffer_extend(into, BLOCK);
-    size_t filled = 0;
-    while (filled < BLOCK && !csv->ended) {
-        ssize_t size = TEMP_FAILURE_RETRY(read(csv->fd, block + filled, BLOCK - filled));
-        if (size < 0)
-            return error_errno(err, "cannot read %s", csv->name);
-        filled += (size_t)size;
-        csv->ended = size == 0;
-    }
-    into->size -= BLOCK - filled;
-    return 0;
-}
-
-static int decode(struct csv *csv, struct error *err)
-{
-    size_t left = csv->undecoded.size, room = 2 * left;
-    char *from = csv->undecoded.bytes, *to = buffer_extend(&csv->text, room);
-    bool failed = iconv(csv->decoder, &from, &left, &to, &room) == (size_t)-1 && (errno != EINVAL || csv->ended);
-    csv->text.size -= room;
-    buffer_drop(&csv->undecoded, csv->undecoded.size - left);
-    return failed ? error_set(err, EILSEQ, "%s is not valid UTF-16; save it as UTF-8", csv->name) : 0;
-}
-
 static int refill(struct csv *csv, struct error *err)
 {
-    buffer_drop(&csv->text, csv->next.at);
+    csv->input->at = csv->next.at;
     csv->next.at = 0;
-    if (read_block(csv, csv->decoder ? &csv->undecoded : &csv->text, err) < 0 || (csv->decoder && decode(csv, err) < 0))
-        return -1;
-    *buffer_extend(&csv->text, 0) = '\n';
-    return 0;
+    return input_refill(csv->input, err);
 }
 
-static int read_head(struct csv *csv, struct error *err)
+struct csv *csv_over(struct input *input)
 {
-    if (refill(csv, err) < 0)
-        return -1;
-    if (span_starts(buffer_span(&csv->text), "\xff\xfe") || span_starts(buffer_span(&csv->text), "\xfe\xff")) {
-        iconv_t decoder = iconv_open("UTF-8", "UTF-16");
-        if ((intptr_t)decoder == -1)
-            return error_errno(err, "cannot read UTF-16; save %s as UTF-8", csv->name);
-        csv->decoder = decoder;
-        csv->undecoded = csv->text;
-        csv->text = (struct buffer){0};
-        if (refill(csv, err) < 0)
-            return -1;
-    }
-    if (memchr(csv->text.bytes, '\0', csv->text.size))
-        return error_set(err, EILSEQ, "%s is not text; unpack it, or save it as CSV in UTF-8", csv->name);
-    csv->next.at = span_starts(buffer_span(&csv->text), UTF8_BOM) ? strlen(UTF8_BOM) : 0;
-    return csv->text.size > csv->next.at ? 0 : error_set(err, ENODATA, "%s is empty", csv->name);
+    struct csv *csv = must_calloc(1, sizeof *csv);
+    *csv = (struct csv){input, .next = {input->at, 1}};
+    return csv;
 }
 
 int csv_open(const char *path, struct csv **out, struct error *err)
 {
-    bool piped = strcmp(path, "-") == 0;
-    AUTO(csv_close) struct csv *csv = must_calloc(1, sizeof *csv);
-    if (!(csv->name = strdup(piped ? "standard input" : path)))
-        abort();
-    csv->next.line = 1;
-    csv->fd = piped ? fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0) : open(path, O_RDONLY | O_CLOEXEC);
-    if (csv->fd < 0)
-        return error_errno(err, "cannot open %s", csv->name);
-    if (read_head(csv, err) < 0)
+    struct input *input;
+    if (input_open(path, &input, err) < 0)
         return -1;
-    *out = STEAL(csv);
+    *out = csv_over(input);
     return 0;
 }
 
@@ -120,30 +59,25 @@ void csv_close(struct csv **csv)
 {
     if (!*csv)
         return;
-    fd_close(&(*csv)->fd);
-    if ((*csv)->decoder)
-        iconv_close((*csv)->decoder);
-    buffer_free(&(*csv)->undecoded);
-    buffer_free(&(*csv)->text);
+    input_close(&(*csv)->input);
     buffer_free(&(*csv)->cells);
     buffer_free(&(*csv)->header);
     free((*csv)->places);
-    free((*csv)->name);
     free(STEAL(*csv));
 }
 
 static size_t cell_count(const struct csv *csv)
 {
-    return BUFFER_COUNT(&csv->cells, struct cell);
+    return BUFFER_COUNT(&csv->cells, struct csv_cell);
 }
 
 static struct span cell_text(const struct csv *csv, size_t place)
 {
-    return place < cell_count(csv) ? BUFFER_ITEMS(&csv->cells, struct cell)[place].text : span_of("");
+    return place < cell_count(csv) ? BUFFER_ITEMS(&csv->cells, struct csv_cell)[place].text : span_of("");
 }
 
 /* The quote that closes the cell whose text begins at `at`, or `end`. */
-static const char *closing_quote(const char *at, const char *end, struct cell *cell, size_t *line)
+static const char *closing_quote(const char *at, const char *end, struct csv_cell *cell, size_t *line)
 {
     for (; at < end && (*at != '"' || at[1] == '"'); at++) {
         *line += *at == '\n';
@@ -153,22 +87,17 @@ static const char *closing_quote(const char *at, const char *end, struct cell *c
     return at;
 }
 
-/* Splits the row at the cursor, and passes it. Changes no text, so a row that is not all here can be split again. */
-static enum split split_row(struct csv *csv, struct cursor *cursor)
+/* Returns where the row ends, or NULL if a quote is still open at `end`. */
+static const char *split_cells(const char *at, const char *end, char separator, struct buffer *cells, size_t *line)
 {
-    const char *start = csv->text.bytes + cursor->at, *end = csv->text.bytes + csv->text.size, *at = start;
-    if (at >= end)
-        return csv->ended ? SPLIT_END : SPLIT_SHORT;
-    size_t line = cursor->line, filled = 0;
-    char separator = csv->separator;
-    csv->cells.size = 0;
+    cells->size = 0;
     for (;; at++) {
         while (*at == ' ')
             at++;
-        struct cell cell = {0};
-        const char *first = at, *quote = *at == '"' ? closing_quote(at + 1, end, &cell, &line) : NULL;
+        struct csv_cell cell = {0};
+        const char *first = at, *quote = *at == '"' ? closing_quote(at + 1, end, &cell, line) : NULL;
         if (quote == end)
-            return SPLIT_SHORT;
+            return NULL;
         for (at = quote ? quote + 1 : at; *at != separator && *at != '\n' && *at != '\r';)
             at++;
         cell.text = (struct span){first, (size_t)(at - first)};
@@ -176,14 +105,87 @@ static enum split split_row(struct csv *csv, struct cursor *cursor)
             cell.text = span_trim(cell.text);
         if (quote && quote + 1 == first + cell.text.size)
             cell.text = span_trim((struct span){first + 1, cell.text.size - 2});
-        *BUFFER_PUSH(&csv->cells, struct cell) = cell;
-        filled = cell.text.size ? csv->cells.size : filled;
+        *BUFFER_PUSH(cells, struct csv_cell) = cell;
         if (*at != separator)
-            break;
+            return at;
     }
-    if (at + 1 >= end && !csv->ended)
+}
+
+/* A bit for each of INPUT_SLACK bytes that is this one. */
+static uint64_t find_bytes(const char *bytes, char wanted)
+{
+    uint64_t found = 0;
+#ifdef __SSE2__
+#pragma GCC unroll 4
+    for (size_t at = 0; at < INPUT_SLACK; at += 16) {
+        __m128i same = _mm_cmpeq_epi8(_mm_loadu_si128((const void *)(bytes + at)), _mm_set1_epi8(wanted));
+        found |= (uint64_t)_mm_movemask_epi8(same) << at;
+    }
+#else
+    const uint64_t ones = UINT64_MAX / 255, low = 127 * ones;
+    for (size_t at = 0; at < INPUT_SLACK; at += 8) {
+        uint64_t word;
+        memcpy(&word, bytes + at, sizeof word);
+        word = le64toh(word) ^ (uint8_t)wanted * ones;
+        uint64_t zeros = ~(((word & low) + low) | word | low);
+        found |= (zeros >> 7) * UINT64_C(0x0102040810204080) >> 56 << at;
+    }
+#endif
+    return found;
+}
+
+/* nvidia-smi's cells have a space before them, and nothing else needs trimming. False for any other. */
+static inline bool take_plain(const char *first, const char *end, struct csv_cell *cell)
+{
+    first += *first == ' ';
+    *cell = (struct csv_cell){.text = {first, (size_t)(end - first)}};
+    return first == end || ((unsigned char)*first > '"' && (unsigned char)end[-1] > ' ');
+}
+
+/* Without a branch for each byte, which is most of the time that a large log takes otherwise. */
+static bool split_plain(struct span line, char separator, struct buffer *cells)
+{
+    const char *first = line.bytes;
+    cells->size = 0;
+    for (size_t at = 0; at <= line.size; at += INPUT_SLACK) {
+        uint64_t ends = find_bytes(line.bytes + at, separator);
+        if (line.size - at < INPUT_SLACK) {
+            uint64_t last = UINT64_C(1) << (line.size - at);
+            ends = (ends & (last - 1)) | last;
+        }
+        struct csv_cell *cell = (void *)buffer_extend(cells, INPUT_SLACK * sizeof *cell);
+        for (; ends; ends &= ends - 1) {
+            const char *end = line.bytes + at + __builtin_ctzll(ends);
+            if (!take_plain(first, end, cell++))
+                return false;
+            first = end + 1;
+        }
+        cells->size = (size_t)((char *)cell - cells->bytes);
+    }
+    return true;
+}
+
+size_t csv_split(struct span line, char separator, struct buffer *cells)
+{
+    if (!split_plain(line, separator, cells) &&
+        !split_cells(line.bytes, line.bytes + line.size, separator, cells, &(size_t){0}))
+        cells->size = 0;
+    return BUFFER_COUNT(cells, struct csv_cell);
+}
+
+/* Splits the row at the cursor, and passes it. Changes no text, so a row that is not all here can be split again. */
+static enum split split_row(struct csv *csv, struct cursor *cursor)
+{
+    const struct input *input = csv->input;
+    const char *start = input->text.bytes + cursor->at, *end = input->text.bytes + input->text.size;
+    if (start >= end)
+        return input->ended ? SPLIT_END : SPLIT_SHORT;
+    size_t line = cursor->line;
+    const char *at = split_cells(start, end, csv->separator, &csv->cells, &line);
+    if (!at || (at + 1 >= end && !input->ended))
         return SPLIT_SHORT;
-    csv->cells.size = filled;
+    while (cell_count(csv) && !cell_text(csv, cell_count(csv) - 1).size)
+        csv->cells.size -= sizeof(struct csv_cell);
     csv->row = (struct span){start, (size_t)(at - start)};
     *cursor = (struct cursor){cursor->at + csv->row.size + (at[0] == '\r' && at[1] == '\n' ? 2 : 1), line + 1};
     return SPLIT_ROW;
@@ -201,7 +203,7 @@ static int take_letter(struct span *text)
     return 0;
 }
 
-static bool same_name(struct span a, struct span b)
+bool csv_same_name(struct span a, struct span b)
 {
     for (int letter; (letter = take_letter(&a)) == take_letter(&b);)
         if (!letter)
@@ -215,7 +217,7 @@ static size_t find_column(const struct csv *csv, const struct csv_column *column
     for (struct span names = span_of(column->names); names.size;) {
         struct span name = span_take(&names, '|');
         for (size_t place = from; place < cell_count(csv); place++)
-            if (same_name(name, cell_text(csv, place)))
+            if (csv_same_name(name, cell_text(csv, place)))
                 return place;
     }
     return ABSENT;
@@ -258,7 +260,7 @@ static int lacks_column(const struct csv *csv, const struct csv_column *columns,
         if (!columns[i].optional)
             buffer_printf(&needed, "%s%.*s", needed.size ? ", " : "", SPAN_ARGUMENTS(column_name(&columns[i])));
     if (!missing)
-        return error_set(err, ENOENT, "%s has no header; it needs a row that names the columns %s", csv->name,
+        return error_set(err, ENOENT, "%s has no header; it needs a row that names the columns %s", csv->input->name,
                          buffer_string(&needed));
     error_set(err, ENOENT, "the header has no column '%.*s'; it needs %s", SPAN_ARGUMENTS(column_name(missing)),
               buffer_string(&needed));
@@ -270,7 +272,7 @@ static bool find_header(struct csv *csv, const struct csv_column *columns, size_
 {
     size_t best = 0;
     char best_separator = ',';
-    for (const char *separator = separators; *separator; separator++) {
+    for (const char *separator = CSV_SEPARATORS; *separator; separator++) {
         csv->separator = *separator;
         struct cursor cursor = csv->next, start = cursor;
         for (size_t row = 0; row < HEAD_ROWS && split_row(csv, &cursor) == SPLIT_ROW; row++, start = cursor) {
@@ -302,7 +304,7 @@ int csv_header(struct csv *csv, const struct csv_column *columns, size_t count, 
         if (places[i] == ABSENT && !columns[i].optional)
             return lacks_column(csv, columns, count, &columns[i], err);
         size_t again = places[i] == ABSENT ? ABSENT : find_column(csv, &columns[i], places[i] + 1);
-        if (again != ABSENT && same_name(cell_text(csv, again), cell_text(csv, places[i]))) {
+        if (again != ABSENT && csv_same_name(cell_text(csv, again), cell_text(csv, places[i]))) {
             error_set(err, EINVAL, "two columns are named '%.*s'; rename one", SPAN_ARGUMENTS(cell_text(csv, again)));
             return csv_blame(csv, err);
         }
@@ -329,7 +331,7 @@ int csv_no_header(struct csv *csv, const struct csv_column *columns, size_t coun
         needed--;
     struct cursor start = csv->next, cursor = start;
     for (size_t row = 0; row < HEAD_ROWS; row++, start = cursor)
-        for (const char *separator = separators; *separator; separator++) {
+        for (const char *separator = CSV_SEPARATORS; *separator; separator++) {
             csv->separator = *separator;
             cursor = start;
             if (split_row(csv, &cursor) != SPLIT_ROW || cell_count(csv) < needed || !has_number(csv))
@@ -341,7 +343,7 @@ int csv_no_header(struct csv *csv, const struct csv_column *columns, size_t coun
             adopt(csv, columns, places, start);
             return 0;
         }
-    return error_set(err, ENOENT, "%s does not begin with rows of %zu cells or more", csv->name, needed);
+    return error_set(err, ENOENT, "%s does not begin with rows of %zu cells or more", csv->input->name, needed);
 }
 
 bool csv_has(const struct csv *csv, size_t column)
@@ -349,7 +351,7 @@ bool csv_has(const struct csv *csv, size_t column)
     return csv->places[column] != ABSENT;
 }
 
-static void finish_cell(struct cell *cell)
+static void finish_cell(struct csv_cell *cell)
 {
     char *text = (char *)cell->text.bytes;
     if (cell->doubled) {
@@ -372,8 +374,9 @@ int csv_next(struct csv *csv, struct error *err)
             break;
         if (split == SPLIT_ROW)
             continue;
-        if (csv->ended || csv->text.size - csv->next.at > CSV_LONGEST_ROW) {
-            error_set(err, EINVAL, csv->ended ? "a quote is never closed" : "the row is over 1 MiB; is a quote open?");
+        if (csv->input->ended || csv->input->text.size - csv->next.at > CSV_LONGEST_ROW) {
+            error_set(err, EINVAL,
+                      csv->input->ended ? "a quote is never closed" : "the row is over 1 MiB; is a quote open?");
             return csv_blame(csv, err);
         }
         if (refill(csv, err) < 0)
@@ -385,7 +388,7 @@ int csv_next(struct csv *csv, struct error *err)
         return csv_blame(csv, err);
     }
     for (size_t place = 0; place < cell_count(csv); place++)
-        finish_cell(&BUFFER_ITEMS(&csv->cells, struct cell)[place]);
+        finish_cell(&BUFFER_ITEMS(&csv->cells, struct csv_cell)[place]);
     return 1;
 }
 
@@ -436,7 +439,7 @@ int csv_whole(const struct csv *csv, size_t column, uint64_t most, uint64_t *val
 
 const char *csv_name(const struct csv *csv)
 {
-    return csv->name;
+    return csv->input->name;
 }
 
 size_t csv_line(const struct csv *csv)
@@ -446,5 +449,5 @@ size_t csv_line(const struct csv *csv)
 
 int csv_blame(const struct csv *csv, struct error *err)
 {
-    return error_wrap(err, "%s, line %zu", csv->name, csv->line);
+    return error_wrap(err, "%s, line %zu", csv->input->name, csv->line);
 }

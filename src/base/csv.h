@@ -1,16 +1,18 @@
 /*
  * Delimited text, as programs write it and spreadsheets save it, read a row at a time in constant memory.
  *
- * Cells are separated by commas, semicolons, tabs or bars, and quoted as in RFC 4180. Text is UTF-8, or UTF-16 after a
- * byte-order mark. Empty rows, titles above the header and repeats of the header are skipped. Errors name the file
- * and the line. Open a file, settle its columns with csv_header() or csv_no_header(), and then call csv_next().
+ * Cells are separated by commas, semicolons, tabs or bars, and quoted as in RFC 4180. Empty rows, titles above the
+ * header and repeats of the header are skipped. Errors name the file and the line. Open a file, settle its columns with
+ * csv_header() or csv_no_header(), and then call csv_next().
  */
 #pragma once
 
-#include "base/buffer.h"
-#include "base/error.h"
+#include "base/input.h"
 
 #define CSV_LONGEST_ROW MIB
+
+/* The rarer in text, the earlier. */
+#define CSV_SEPARATORS "\t;|,"
 
 struct csv_column {
     const char *names; /* alternatives, joined by '|'. Only letters and digits count, in any case. */
@@ -21,6 +23,9 @@ struct csv;
 
 /* The path "-" is standard input. */
 int csv_open(const char *path, struct csv **out, struct error *err);
+
+/* The same for an input that is open, which it takes over. */
+struct csv *csv_over(struct input *input);
 
 /* Takes NULL. */
 void csv_close(struct csv **csv);
@@ -59,3 +64,17 @@ size_t csv_line(const struct csv *csv);
 
 /* Puts the file and the line before the error's text, and returns -1. */
 int csv_blame(const struct csv *csv, struct error *err);
+
+struct csv_cell {
+    struct span text; /* trimmed, without its quotes, and not terminated */
+    bool doubled;     /* the quotes within it are still written twice */
+};
+
+/*
+ * For a log, where a row is a line and one damaged line must not spoil the next. Splits a line that lies in an input's
+ * text into `cells`, an array of struct csv_cell. Returns how many there are: none if a quote is left open.
+ */
+size_t csv_split(struct span line, char separator, struct buffer *cells);
+
+/* Whether two names of columns have the same letters and digits, in any case. */
+bool csv_same_name(struct span a, struct span b);

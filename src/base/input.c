@@ -1,11 +1,56 @@
 #include "base/input.h"
 
+#include "base/process.h"
+
 #include <errno.h>
 #include <fcntl.h>
+#include <signal.h>
 #include <sys/stat.h>
+#include <sys/wait.h>
 
 #define BLOCK (128 * KIB)
 #define UTF8_BOM "\xef\xbb\xbf"
+
+/* Further on, a NUL is what a crash leaves in a log. */
+#define BINARY_WITHIN 256
+
+static const char *find_unpacker(struct span head)
+{
+    static const char *const marks[][2] = {
+        {"\x1f\x8b", "gzip"}, {"\x28\xb5\x2f\xfd", "zstd"}, {"\3757zXZ", "xz"}, {"BZh91AY", "bzip2"}};
+    for (size_t i = 0; i < COUNT(marks); i++)
+        if (span_starts(head, marks[i][0]))
+            return marks[i][1];
+    return NULL;
+}
+
+static int start_unpacker(struct input *input, const char *program, struct error *err)
+{
+    if (!input->total || lseek(input->fd, -(off_t)input->done, SEEK_CUR) < 0)
+        return error_set(err, EILSEQ, "%s is packed; pipe it through '%s -dc'", input->name, program);
+    int ends[2];
+    if (pipe2(ends, O_CLOEXEC) < 0)
+        return error_errno(err, "cannot unpack %s", input->name);
+    AUTO(fd_close) int unpacked = ends[1];
+    AUTO(fd_close) int nowhere = open("/dev/null", O_WRONLY | O_CLOEXEC);
+    input->packed = input->fd;
+    input->fd = ends[0];
+    input->program = program;
+    input->text.size = 0;
+    input->ended = false;
+    struct spawn spawn = {(char *[]){(char *)program, "-dc", NULL}, .stdio = {input->packed, unpacked, nowhere}};
+    if (process_spawn(&spawn, &input->unpacker, err) < 0)
+        return error_wrap(err, "%s is packed, so install %s", input->name, program);
+    return 0;
+}
+
+static bool reap_unpacker(struct input *input)
+{
+    int status = 0;
+    TEMP_FAILURE_RETRY(waitpid(input->unpacker, &status, 0));
+    input->unpacker = 0;
+    return status == 0;
+}
 
 static int read_block(struct input *input, struct buffer *into, struct error *err)
 {
@@ -19,7 +64,10 @@ static int read_block(struct input *input, struct buffer *into, struct error *er
         input->ended = size == 0;
     }
     into->size -= BLOCK - filled;
-    input->done += filled;
+    input->done = input->packed < 0 ? input->done + filled : (uint64_t)lseek(input->packed, 0, SEEK_CUR);
+    if (input->ended && input->unpacker && !reap_unpacker(input))
+        return error_set(err, EIO, "%s is cut short or damaged; to read what is left, pipe it through '%s -dc'",
+                         input->name, input->program);
     return 0;
 }
 
@@ -40,7 +88,8 @@ int input_refill(struct input *input, struct error *err)
     if (read_block(input, input->decoder ? &input->undecoded : &input->text, err) < 0 ||
         (input->decoder && decode(input, err) < 0))
         return -1;
-    *buffer_extend(&input->text, 0) = '\n';
+    memset(buffer_extend(&input->text, INPUT_SLACK), '\n', INPUT_SLACK);
+    input->text.size -= INPUT_SLACK;
     if (input->progress.tell)
         input->progress.tell(input->progress.context, input->name, input->done, input->total);
     return 0;
@@ -49,6 +98,9 @@ int input_refill(struct input *input, struct error *err)
 static int read_head(struct input *input, struct error *err)
 {
     if (input_refill(input, err) < 0)
+        return -1;
+    const char *program = find_unpacker(input_ahead(input));
+    if (program && (start_unpacker(input, program, err) < 0 || input_refill(input, err) < 0))
         return -1;
     if (span_starts(input_ahead(input), "\xff\xfe") || span_starts(input_ahead(input), "\xfe\xff")) {
         iconv_t decoder = iconv_open("UTF-8", "UTF-16");
@@ -61,7 +113,7 @@ static int read_head(struct input *input, struct error *err)
             return -1;
     }
     struct span head = input_ahead(input);
-    if (memchr(head.bytes, '\0', head.size))
+    if (memchr(head.bytes, '\0', lesser(head.size, BINARY_WITHIN)))
         return error_set(err, EILSEQ, "%s is not text; unpack it, or save it as CSV in UTF-8", input->name);
     input->newline = !memchr(head.bytes, '\n', head.size) && memchr(head.bytes, '\r', head.size) ? '\r' : '\n';
     input->at = span_starts(head, UTF8_BOM) ? strlen(UTF8_BOM) : 0;
@@ -71,7 +123,7 @@ static int read_head(struct input *input, struct error *err)
 static struct input *input_create(const char *name)
 {
     struct input *input = must_calloc(1, sizeof *input);
-    *input = (struct input){.name = strdup(name), .fd = -1};
+    *input = (struct input){.name = strdup(name), .fd = -1, .packed = -1};
     if (!input->name)
         abort();
     return input;
@@ -109,6 +161,9 @@ void input_close(struct input **ending)
     if (!input)
         return;
     fd_close(&input->fd);
+    fd_close(&input->packed);
+    if (input->unpacker && kill(input->unpacker, SIGKILL) == 0)
+        reap_unpacker(input);
     if (input->decoder)
         iconv_close(input->decoder);
     buffer_free(&input->undecoded);

@@ -1,7 +1,8 @@
 /*
  * A text file or standard input, read by lines or by blocks in constant memory.
  *
- * Text comes out as UTF-8 without a byte-order mark, also where the file is UTF-16.
+ * Text comes out as UTF-8 without a byte-order mark, also where the file is UTF-16. A file that gzip, zstd, xz or bzip2
+ * has packed is unpacked by that program.
  */
 #pragma once
 
@@ -11,6 +12,9 @@
 #include <iconv.h>
 
 #define INPUT_LONGEST_LINE MIB
+
+/* How many bytes past the text may be read, so that scans can take long strides. */
+#define INPUT_SLACK 64
 
 struct progress {
     /* In bytes, after each block. `total` is 0 where it is unknown. */
@@ -27,6 +31,9 @@ struct input {
     struct progress progress;
 
     int fd;
+    int packed; /* the file, while `fd` is a pipe from the unpacker */
+    pid_t unpacker;
+    const char *program;
     uint64_t done, total;
     char newline;
     iconv_t decoder;         /* NULL for UTF-8 */

@@ -1,5 +1,7 @@
 #include "base/moment.h"
 
+#include "base/numeral.h"
+
 #include <ctype.h>
 
 #define DAY_SECONDS 86400
@@ -173,11 +175,36 @@ static bool take_same_date(const struct moments *moments, struct span *rest)
     return same;
 }
 
+/* " 00:27:52.195", as nvidia-smi has it in every row. -1 for anything else. */
+static int64_t read_usual_clock(struct span text)
+{
+    static const char form[] = " 00:00:00.000";
+    unsigned char digits[sizeof form];
+    bool wrong = text.size != strlen(form);
+    if (wrong)
+        return -1;
+#pragma GCC unroll 13
+    for (size_t at = 0; at < strlen(form); at++) {
+        digits[at] = (unsigned char)(text.bytes[at] - form[at]);
+        wrong |= digits[at] > (form[at] == '0' ? 9 : 0);
+    }
+    int hour = 10 * digits[1] + digits[2], minute = 10 * digits[4] + digits[5], second = 10 * digits[7] + digits[8];
+    if (wrong || hour > 23 || minute > 59 || second > 59)
+        return -1;
+    return ((hour * 3600 + minute * 60 + second) * 1000 + 100 * digits[10] + 10 * digits[11] + digits[12]) *
+           MILLISECOND;
+}
+
 enum moment_kind moment_parse(struct moments *moments, struct span text, int64_t *time)
 {
     struct span rest = text;
     struct date date = {0};
     bool same = take_same_date(moments, &rest);
+    int64_t usual = same ? read_usual_clock(rest) : -1;
+    if (usual >= 0) {
+        *time = moments->midnight * SECOND + usual;
+        return MOMENT_WALL;
+    }
     enum moment_kind dated = same ? MOMENT_WALL : take_date(moments, &rest, &date);
     size_t date_size = text.size - rest.size;
     take_one_of(&rest, " Tt_:,-");
@@ -199,8 +226,10 @@ enum moment_kind moment_parse(struct moments *moments, struct span text, int64_t
         moments->date_size = date_size;
         moments->midnight = midnight;
     }
+    if (midnight * SECOND + clock < 0)
+        return MOMENT_NONE;
     *time = midnight * SECOND + clock;
-    return *time >= 0 ? kind : MOMENT_NONE;
+    return kind;
 }
 
 bool moment_of_epoch(double number, int64_t *time)
@@ -213,4 +242,14 @@ bool moment_of_epoch(double number, int64_t *time)
         }
     }
     return false;
+}
+
+enum moment_kind moment_read(struct moments *moments, struct span text, int64_t *time)
+{
+    enum moment_kind kind = moment_parse(moments, text, time);
+    double number;
+    if (!kind && (numeral_parse(text, '.', &number) || numeral_parse(text, ',', &number)) &&
+        moment_of_epoch(number, time))
+        return MOMENT_ABSOLUTE;
+    return kind;
 }

@@ -27,3 +27,6 @@ enum moment_kind moment_parse(struct moments *moments, struct span text, int64_t
 
 /* From seconds, milliseconds, microseconds or nanoseconds since 1970, whichever puts it between 2001 and 2200. */
 bool moment_of_epoch(double number, int64_t *time);
+
+/* Either of the two. A count since 1970 is absolute. */
+enum moment_kind moment_read(struct moments *moments, struct span text, int64_t *time);

@@ -1,27 +1,147 @@
-/* Which GPU a log speaks of. */
+/*
+ * Which GPU a log speaks of. A UUID names a GPU anywhere; a bus id or an index names one on its machine.
+ *
+ * Most logs name no machine. A machine has no need of two logs in one format, but often has one of its GPUs and one of
+ * their processes. So the first such log of each format is taken to be of one machine, the second of another, and so
+ * on. Both guesses are noted, and --host overrules them.
+ */
 #include "sources/source.h"
 
-#include <errno.h>
+static bool is_told(struct span text)
+{
+    return text.size && text.bytes[0] != '[' && !span_is(text, "N/A");
+}
+
+/* Some publish their logs with a UUID of zeros or crosses. */
+static bool is_uuid(struct span text)
+{
+    for (size_t at = span_starts(text, "GPU-") ? 4 : 0; is_told(text) && at < text.size; at++)
+        if (!strchr("0xX*-", text.bytes[at]))
+            return true;
+    return false;
+}
+
+/* The name of the first log of this one's machine. A copy of a log is of the same machine. */
+static const char *unnamed_machine(struct source *source)
+{
+    if (source->machine)
+        return source->machine;
+    json_t *aliases = source->usage->aliases;
+    char copy[40], format[100], place[40];
+    snprintf(copy, sizeof copy, "log %llx", (unsigned long long)source->fingerprint);
+    snprintf(format, sizeof format, "logs in %s", source->origin->format);
+    if (!json_object_get(aliases, copy)) {
+        json_int_t before = json_integer_value(json_object_get(aliases, format));
+        json_object_set_new(aliases, format, json_integer(before + 1));
+        snprintf(place, sizeof place, "machine %lld", (long long)before);
+        if (!json_object_get(aliases, place))
+            json_object_set_new(aliases, place, json_string_nocheck(source->origin->name));
+        json_object_set(aliases, copy, json_object_get(aliases, place));
+    }
+    return source->machine = json_string_value(json_object_get(aliases, copy));
+}
+
+/* Formats differ in the case of a bus id, and in the zeros before it. */
+static void make_key(struct buffer *key, const char *kind, struct span machine, struct span text)
+{
+    while (text.size > 1 && text.bytes[0] == '0')
+        text = span_from(text, 1);
+    buffer_printf(key, "%s %.*s ", kind, SPAN_ARGUMENTS(machine));
+    for (size_t at = 0; at < text.size; at++)
+        *buffer_extend(key, 1) = (char)(text.bytes[at] | 0x20);
+}
+
+static struct subject *subject_at(const struct usage *usage, const json_t *place)
+{
+    return place ? BUFFER_ITEMS(&usage->subjects, struct subject *)[json_integer_value(place)] : NULL;
+}
 
 static const char *keep(struct usage *usage, const char *known, struct span text)
 {
-    return known || !text.size ? known : arena_copy(usage->arena, text);
+    return known || !is_told(text) ? known : arena_copy(usage->arena, text);
+}
+
+/* Once there are two unnamed machines, each goes by the name of its first log. */
+static void name_machines(struct source *source, struct subject *gpu, bool is_new, bool by_uuid)
+{
+    json_t *aliases = source->usage->aliases;
+    const char *first = json_string_value(json_object_get(aliases, "machine 0"));
+    bool is_first_log = strcmp(source->machine, source->origin->name) == 0;
+    if (!is_new && !by_uuid && !is_first_log)
+        source_note(source, "It names no machine, and is taken to be of the same one as %s.", source->machine);
+    if (is_new && !by_uuid && source->machine != first && is_first_log)
+        source_note(source, "It names no machine, and is taken to be of another than %s; if it is not, give --host.",
+                    first);
+    if (is_new && source->machine != first && !json_object_get(aliases, "several")) {
+        json_object_set_new(aliases, "several", json_true());
+        SUBJECTS_EACH (other, source->usage)
+            if (other->kind == SUBJECT_GPU && !other->parent && !other->host && other != gpu)
+                other->host = keep(source->usage, NULL, span_of(first));
+    }
+    if (json_object_get(aliases, "several"))
+        gpu->host = keep(source->usage, gpu->host, span_of(source->machine));
+}
+
+enum { BY_UUID, BY_BUS, BY_INDEX, KEY_COUNT };
+
+/* An index may pass to another card at a boot, so a GPU that has one UUID is never taken for one with another. */
+static json_t *find_known(const struct usage *usage, const struct buffer *keys)
+{
+    for (size_t i = 0; i < KEY_COUNT; i++) {
+        json_t *place = keys[i].size ? json_object_getn(usage->aliases, keys[i].bytes, keys[i].size) : NULL;
+        if (place &&
+            (i == BY_UUID || !keys[BY_UUID].size || !span_starts(span_of(subject_at(usage, place)->id), "GPU-")))
+            return json_incref(place);
+    }
+    return NULL;
+}
+
+static json_t *add_gpu(struct usage *usage, struct span machine, struct span id)
+{
+    struct subject *gpu = usage_subject(usage, SUBJECT_GPU, NULL, machine, id);
+    if (!gpu)
+        return NULL;
+    size_t place = BUFFER_COUNT(&usage->subjects, struct subject *) - 1;
+    while (BUFFER_ITEMS(&usage->subjects, struct subject *)[place] != gpu)
+        place--;
+    return json_integer((json_int_t)place);
 }
 
 struct subject *source_gpu(struct source *source, const struct gpu_label *label, struct error *err)
 {
     struct usage *usage = source->usage;
-    struct span host = label->host.size || !source->options->host ? label->host : span_of(source->options->host);
-    struct span id = label->index.size ? label->index : label->bus.size ? label->bus : span_of("0");
-    struct subject *gpu = label->uuid.size ? usage_subject(usage, SUBJECT_GPU, NULL, span_of(""), label->uuid)
-                                           : usage_subject(usage, SUBJECT_GPU, NULL, host, id);
+    struct span host = is_told(label->host) ? label->host : span_of(source->options->host ? source->options->host : "");
+    struct span machine = host.size ? host : span_of(unnamed_machine(source));
+    bool by_uuid = is_uuid(label->uuid), by_bus = is_told(label->bus), by_index = is_told(label->index);
+    struct span index = by_index ? label->index : span_of("0");
+    struct span id = by_uuid ? label->uuid : by_bus && !by_index ? label->bus : index;
+    struct buffer keys[KEY_COUNT] = {0};
+    if (by_uuid)
+        make_key(&keys[BY_UUID], "uuid", span_of(""), label->uuid);
+    if (by_bus)
+        make_key(&keys[BY_BUS], "bus", machine, label->bus);
+    if (by_index || (!by_uuid && !by_bus))
+        make_key(&keys[BY_INDEX], "index", machine, index);
+
+    json_auto_t *place = find_known(usage, keys);
+    bool is_new = !place;
+    place = is_new ? add_gpu(usage, by_uuid ? span_of("") : machine, id) : place;
+    for (size_t i = 0; i < KEY_COUNT; i++) {
+        if (place && keys[i].size)
+            json_object_setn_nocheck(usage->aliases, keys[i].bytes, keys[i].size, place);
+        buffer_free(&keys[i]);
+    }
+    struct subject *gpu = subject_at(usage, place);
     if (!gpu) {
-        error_set(err, E2BIG, "%s names over %d GPUs and processes; report on a part of it", source->origin->name,
-                  USAGE_MOST_SUBJECTS);
+        source_too_many(source, err);
         return NULL;
     }
-    gpu->host = keep(usage, gpu->host, host);
+    if (by_uuid && !span_is_like(id, gpu->id))
+        gpu->id = arena_copy(usage->arena, id);
+    gpu->host = keep(usage, is_new && !by_uuid ? NULL : gpu->host, host);
     gpu->index = keep(usage, gpu->index, label->index);
     gpu->name = keep(usage, gpu->name, label->model);
+    if (!host.size)
+        name_machines(source, gpu, is_new, by_uuid);
     return gpu;
 }

@@ -1,5 +1,4 @@
 /* What the readers of all formats share, but for the identity of GPUs. */
-#include "base/numeral.h"
 #include "sources/source.h"
 
 #include <errno.h>
@@ -39,11 +38,7 @@ static bool is_put_back(int64_t before, int64_t after)
 
 int source_time(struct source *source, struct span text, int64_t *time, struct error *err)
 {
-    enum moment_kind kind = moment_parse(&source->moments, text, time);
-    double number;
-    if (kind == MOMENT_NONE)
-        return (numeral_parse(text, '.', &number) || numeral_parse(text, ',', &number)) &&
-               moment_of_epoch(number, time);
+    enum moment_kind kind = moment_read(&source->moments, text, time);
     if (kind == MOMENT_AMBIGUOUS)
         return error_set(err, EINVAL,
                          "%s has the time '%.*s', whose day and month cannot be told apart; "
@@ -58,7 +53,7 @@ int source_time(struct source *source, struct span text, int64_t *time, struct e
         source->last_wall_time = *time;
         *time += source->clock_shift;
     }
-    return 1;
+    return kind != MOMENT_NONE;
 }
 
 int64_t source_period(struct source *source)
@@ -68,4 +63,10 @@ int64_t source_period(struct source *source)
         return source->options->period;
     source_note(source, "Its readings are taken to be a second apart; if they are not, give --period.");
     return SECOND;
+}
+
+int source_too_many(const struct source *source, struct error *err)
+{
+    return error_set(err, E2BIG, "%s names over %d GPUs and processes; report on a part of it", source->origin->name,
+                     USAGE_MOST_SUBJECTS);
 }

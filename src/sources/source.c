@@ -1,13 +1,19 @@
 #include "sources/source.h"
 
+#include "sources/folder.h"
 #include "sources/prometheus/prometheus.h"
 
 #include <errno.h>
+#include <sys/stat.h>
+#include <xxhash.h>
+
+extern const struct format smi_csv_format;
 
 /* Of those that an input is equally like, the first reads it. */
 static const struct format *const formats[] = {
     &prometheus_json_format,
     &prometheus_text_format,
+    &smi_csv_format,
     NULL,
 };
 
@@ -21,6 +27,12 @@ static const struct format *find_format(struct span head)
         best = likeness > best ? likeness : best;
     }
     return found;
+}
+
+enum likeness sources_judge(struct span head)
+{
+    const struct format *format = find_format(head);
+    return format ? format->judge(head) : LIKE_NOT;
 }
 
 static int refuse_unknown(const struct input *input, struct error *err)
@@ -39,6 +51,7 @@ int sources_read_input(struct usage *usage, struct input *input, const struct so
         return refuse_unknown(input, err);
     struct source source = {usage, usage_origin(usage, input->name), options, .input = input};
     source.origin->format = format->name;
+    source.fingerprint = XXH3_64bits(input_ahead(input).bytes, input_ahead(input).size);
     input->progress = options->progress;
     if (format->read(&source, err) < 0)
         return -1;
@@ -54,6 +67,9 @@ int sources_read(struct usage *usage, const char *place, const struct source_opt
 {
     if (span_starts_like(span_of(place), "http://") || span_starts_like(span_of(place), "https://"))
         return prometheus_read_url(usage, place, options, err);
+    struct stat status;
+    if (strcmp(place, "-") != 0 && stat(place, &status) == 0 && S_ISDIR(status.st_mode))
+        return folder_read(usage, place, options, err);
     AUTO(input_close) struct input *input = NULL;
     if (input_open(place, &input, err) < 0)
         return -1;

@@ -19,7 +19,11 @@ struct source_options {
 /* `place` is a file, a folder of them, a URL, or "-" for standard input. Adds an origin for each input. */
 int sources_read(struct usage *usage, const char *place, const struct source_options *options, struct error *err);
 
-/* The same for an input that is open, and of which nothing has been taken. */
+/* How much the start of an input is like any known format. */
+enum likeness { LIKE_NOT, LIKE_PERHAPS, LIKE_SURELY };
+enum likeness sources_judge(struct span head);
+
+/* As sources_read(), for an input that is open, and of which nothing has been taken. */
 int sources_read_input(struct usage *usage, struct input *input, const struct source_options *options,
                        struct error *err);
 
@@ -35,9 +39,8 @@ struct source {
     struct moments moments;
     int64_t last_wall_time, clock_shift;
     const char *machine;
+    uint64_t fingerprint; /* of its head */
 };
-
-enum likeness { LIKE_NOT, LIKE_PERHAPS, LIKE_SURELY };
 
 struct format {
     const char *name;
@@ -59,6 +62,9 @@ int source_time(struct source *source, struct span text, int64_t *time, struct e
 
 /* For a log with no clock, whose nth round of readings is at n times the result: --period, or else a second. */
 int64_t source_period(struct source *source);
+
+/* The error for a usage_subject() that gave NULL. */
+int source_too_many(const struct source *source, struct error *err);
 
 /* What a log says of a GPU. Any may be empty. */
 struct gpu_label {

@@ -5,7 +5,8 @@
 struct usage *usage_create(void)
 {
     struct usage *usage = must_calloc(1, sizeof *usage);
-    *usage = (struct usage){.arena = arena_create(), .until = NEVER, .width = SECOND, .index = json_object()};
+    *usage = (struct usage){
+        .arena = arena_create(), .until = NEVER, .width = SECOND, .index = json_object(), .aliases = json_object()};
     return usage;
 }
 
@@ -25,6 +26,7 @@ void usage_free(struct usage **ending)
     buffer_free(&usage->subjects);
     buffer_free(&usage->origins);
     json_decref(usage->index);
+    json_decref(usage->aliases);
     arena_drop(&usage->arena);
     free(usage);
 }

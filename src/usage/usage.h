@@ -25,6 +25,10 @@ struct cell {
     float spells; /* how often a quiet spell has ended */
 };
 
+struct track_stretch {
+    int64_t start, end;
+};
+
 struct track {
     enum gauge gauge;
     double bound;        /* seconds, in a histogram; INFINITY for all */
@@ -37,6 +41,10 @@ struct track {
 
     struct buffer covered; /* stretches of time, in order */
     bool was_quiet;
+    struct {
+        int64_t start, end; /* the time after all that is covered which the last cell still has room for */
+        double quiet;       /* the cell's, without a float's rounding */
+    } tip;
     struct track *next;
 };
 
@@ -91,6 +99,7 @@ struct usage {
 
     struct backlog *backlog;
     json_t *index;
+    json_t *aliases; /* what the sources have learnt of which GPU is which */
     size_t cell_count;
 };
 
@@ -107,8 +116,27 @@ struct subject *usage_subject(struct usage *usage, enum subject_kind kind, struc
 struct track *usage_track(struct usage *usage, struct subject *subject, enum gauge gauge, double bound,
                           const char *part);
 
+void track_hold_anywhere(struct usage *usage, struct track *track, int64_t start, int64_t end, double value);
+
 /* Notes that it had this value, or for a counter this increase, from `start` to `end`. */
-void track_hold(struct usage *usage, struct track *track, int64_t start, int64_t end, double value);
+static inline void track_hold(struct usage *usage, struct track *track, int64_t start, int64_t end, double value)
+{
+    /* Nearly every reading of a long log follows the one before, in the same cell. */
+    if (start != track->tip.start || end > track->tip.end || end <= start || gauge_counts(track->gauge)) {
+        track_hold_anywhere(usage, track, start, end, value);
+        return;
+    }
+    struct cell *cell = (struct cell *)(void *)(track->cells.bytes + track->cells.size) - 1;
+    double seconds = clock_seconds(end - start);
+    bool quiet = value <= gauge_facts[track->gauge].quiet;
+    cell->peak = (float)value > cell->peak ? (float)value : cell->peak;
+    cell->seen += seconds;
+    cell->sum += value * seconds;
+    cell->quiet = (float)(track->tip.quiet += quiet * seconds);
+    cell->spells += (float)(track->was_quiet > quiet);
+    track->was_quiet = quiet;
+    track->tip.start = ((struct track_stretch *)(void *)(track->covered.bytes + track->covered.size))[-1].end = end;
+}
 
 /* The same for what has been summed already, as in the ledger. Its slot is ignored. */
 void track_merge(struct usage *usage, struct track *track, int64_t start, int64_t end, struct cell cell);

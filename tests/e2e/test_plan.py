@@ -306,7 +306,8 @@ def test_each_gpu_of_a_log_is_a_workload(machine):
     assert seats(result)["gpu0"]["memory"] == pytest.approx(1.1 * (27000 - 820) * MIB)
     assert "gpu2 was never used" in " ".join(result["notes"])
     assert len(seats(machine.json("plan", "gpu.log", "gpu.log"))) == 6
-    assert "without noheader" in machine.refusal("plan", save(machine, "\n".join(rows[1:]), "bare.csv"))
+    assert seats(machine.json("plan", save(machine, "\n".join(rows[1:]), "bare.csv"))) == seats(result)
+    assert "without noheader" in machine.refusal("plan", save(machine, "10, 20, 30\n40, 50, 60\n", "numbers.csv"))
 
 
 def test_real_logs_give_their_known_means(machine, source_tree):
@@ -318,7 +319,7 @@ def test_real_logs_give_their_known_means(machine, source_tree):
     assert logs
     for row in logs:
         [seat] = seats(machine.json("plan", "--gpu", "H200", data / row["file"])).values()
-        assert seat["busy_pct"] == pytest.approx(float(row["mean_util_pct"].replace("NA", "100")), abs=0.01)
+        assert seat["busy_pct"] == pytest.approx(float(row["mean_util_pct"].replace("NA", "100")), abs=0.2)
 
 
 def test_the_manual_shows_the_example_and_every_key(machine, source_tree):

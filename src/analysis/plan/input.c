@@ -3,6 +3,7 @@
 #include "analysis/plan/list.h"
 #include "analysis/plan/measured.h"
 #include "base/file.h"
+#include "sources/source.h"
 
 #include <errno.h>
 #include <sys/stat.h>
@@ -33,22 +34,31 @@ static int read_document(const char *path, struct demands *demands, struct error
     return measured_read_status(path, status, demands, err);
 }
 
-int input_read(const char *path, bool several, struct demands *demands, struct error *err)
+static int read_log(const char *path, struct input *input, bool several, struct demands *demands, struct error *err)
 {
-    if (is_document(path))
-        return read_document(path, demands, err);
-    AUTO(csv_close) struct csv *csv = NULL;
-    if (csv_open(path, &csv, err) < 0)
-        return -1;
     const char *name = strrchr(path, '/') ? strrchr(path, '/') + 1 : path, *dot = strrchr(name, '.');
     const char *prefix =
         several ? demands_text(demands, "%.*s-", (int)(dot ? (size_t)(dot - name) : strlen(name)), name) : "";
-    if (measured_read_log(csv, prefix, demands, err) == 0)
-        return 0;
-    if (err->code != ENOENT)
+    return measured_read_log(input, prefix, demands, err);
+}
+
+int input_read(const char *path, bool several, struct demands *demands, struct error *err)
+{
+    struct input *input;
+    if (is_document(path))
+        return read_document(path, demands, err);
+    if (input_open(path, &input, err) < 0)
         return -1;
+    AUTO(csv_close) struct csv *csv = csv_over(input);
+    enum likeness likeness = sources_judge(input_ahead(input));
+    if (likeness == LIKE_SURELY)
+        return read_log(path, input, several, demands, err);
     if (list_find_header(csv, demands, err) == 0)
         return list_read_rows(csv, demands, err);
+    if (err->code != ENOENT)
+        return -1;
+    if (likeness == LIKE_PERHAPS && read_log(path, input, several, demands, err) == 0)
+        return 0;
     return err->code != ENOENT
                ? -1
                : error_set(err, EINVAL,

@@ -3,7 +3,7 @@
 #include "analysis/plan/rules.h"
 #include "base/clock.h"
 #include "base/units.h"
-#include "sources/smi_csv.h"
+#include "sources/source.h"
 #include "wire/spec.h"
 
 #include <errno.h>
@@ -104,84 +104,71 @@ int measured_read_status(const char *origin, const json_t *status, struct demand
     return 0;
 }
 
-/* The log is periodic, so samples weigh the same, and a gap counts for nothing. */
-struct logged {
-    const char *name;
-    double peak, total, busy;
-    size_t readings; /* of `busy` */
-};
-
-static struct logged *logged_for(const struct smi_sample *sample, const char *prefix, struct buffer *gpus,
-                                 json_t *places, struct arena *arena)
+/* NAN if unknown. */
+static double peak_memory(const struct subject *gpu)
 {
-    char name[200];
-    snprintf(name, sizeof name, "%.80s%.*s%sgpu%.*s", prefix, (int)lesser(sample->host.size, 64), sample->host.bytes,
-             sample->host.size ? "-" : "", (int)lesser(sample->gpu.size, 48), sample->gpu.bytes);
-    const json_t *place = json_object_get(places, name);
-    if (place)
-        return BUFFER_ITEMS(gpus, struct logged) + json_integer_value(place);
-    json_object_set_new_nocheck(places, name, json_integer(BUFFER_COUNT(gpus, struct logged)));
-    struct logged *gpu = BUFFER_PUSH(gpus, struct logged);
-    *gpu = (struct logged){arena_copy(arena, span_of(name)), .peak = NAN, .total = NAN};
-    return gpu;
+    const struct track *track = subject_track(gpu, GAUGE_MEMORY);
+    return track ? fmax(subject_sum(gpu, GAUGE_MEMORY, 0, 0, UINT32_MAX).peak, track->last) : NAN;
 }
 
-static int add_logged(const char *origin, const struct logged *gpu, struct demands *demands, struct error *err)
+static int add_logged(const char *origin, const char *prefix, const struct subject *gpu, struct demands *demands,
+                      struct error *err)
 {
-    if (gpu->readings && !gpu->busy && gpu->peak < EMPTY_CARD) {
-        demands_note(demands, "%s was never used, and is left out.", gpu->name);
+    const struct subject *board = gpu->parent ? gpu->parent : gpu;
+    struct demand demand = DEMAND_DEFAULTS;
+    demand.name = demands_text(demands, "%.80s%.64s%sgpu%.48s%s%.16s", prefix, board->host ? board->host : "",
+                               board->host ? "-" : "", board->index ? board->index : board->id, gpu->parent ? "-" : "",
+                               gpu->parent ? gpu->id : "");
+    demand.origin = origin;
+    double peak = peak_memory(gpu);
+    double busy = subject_mean(gpu, subject_track(gpu, GAUGE_BUSY) ? GAUGE_BUSY : GAUGE_ENGINE);
+    if (busy == 0 && peak < EMPTY_CARD) {
+        demands_note(demands, "%s was never used, and is left out.", demand.name);
         return 0;
     }
-    struct demand demand = DEMAND_DEFAULTS;
-    demand.name = gpu->name;
-    demand.origin = origin;
-    double peak = gpu->peak;
-    if (gpu->total > 0) {
+    if (gpu->memory > 0) {
         /* The reading includes a context, which the rules add again; and whatever the reading, it did fit this card. */
-        demand.memory = rules_largest(&(struct hardware){.memory = (uint64_t)gpu->total});
-        peak = isnan(peak) ? peak : fmin(peak - (double)context_estimate((uint64_t)gpu->total), (double)demand.memory);
+        demand.memory = rules_largest(&(struct hardware){.memory = (uint64_t)gpu->memory});
+        peak = isnan(peak) ? peak : fmin(peak - (double)context_estimate((uint64_t)gpu->memory), (double)demand.memory);
     }
-    return add(demands, &demand, peak, gpu->readings ? gpu->busy / (double)gpu->readings : NAN, err);
+    return add(demands, &demand, peak, busy, err);
 }
 
-int measured_read_log(struct csv *csv, const char *prefix, struct demands *demands, struct error *err)
+static bool has_instances(const struct usage *usage, const struct subject *board)
 {
-    if (smi_csv_begin(csv, err) < 0)
+    SUBJECTS_EACH (subject, usage)
+        if (subject->kind == SUBJECT_GPU && subject->parent == board)
+            return true;
+    return false;
+}
+
+int measured_read_log(struct input *input, const char *prefix, struct demands *demands, struct error *err)
+{
+    AUTO(usage_free) struct usage *usage = usage_create();
+    if (sources_read_input(usage, input, &(struct source_options){0}, err) < 0)
         return -1;
-    AUTO(buffer_free) struct buffer gpus = {0};
-    json_auto_t *places = json_object();
-    struct smi_sample sample;
-    size_t damaged = 0;
-    bool numbered = false;
-    int more;
-    while ((more = smi_csv_next(csv, &sample, &damaged, err)) > 0) {
-        /* A sample that lacks every reading still shows that the GPU is there, unless it is a stray line. */
-        if (isnan(sample.busy) && isnan(sample.used) && isnan(sample.total) && !span_starts(sample.model, "NVIDIA")) {
-            damaged++;
+    const struct origin *log = BUFFER_ITEMS(&usage->origins, struct origin *)[0];
+    const char *origin = demands_text(demands, "%s", log->name);
+    size_t gpus = 0;
+    SUBJECTS_EACH (subject, usage)
+        gpus += subject->kind == SUBJECT_GPU;
+    if (!gpus)
+        return error_set(err, ENODATA, "%s has no readings of a GPU", origin);
+    if (gpus > PLAN_MOST_REPLICAS)
+        return error_set(err, E2BIG, "%s has more than %d GPUs", origin, PLAN_MOST_REPLICAS);
+    if (log->damaged)
+        demands_note(demands, "%s: lines that were damaged: %llu, the first being line %llu.", origin,
+                     (unsigned long long)log->damaged, (unsigned long long)log->first_damaged_line);
+    if (log->note)
+        demands_note(demands, "%s: %s", origin, log->note);
+    demands->simulated |= log->simulated;
+    SUBJECTS_EACH (gpu, usage) {
+        if (gpu->kind != SUBJECT_GPU)
             continue;
-        }
-        struct logged *gpu = logged_for(&sample, prefix, &gpus, places, demands->arena);
-        if (BUFFER_COUNT(&gpus, struct logged) > PLAN_MOST_REPLICAS)
-            return error_set(err, E2BIG, "%s has more than %d GPUs", csv_name(csv), PLAN_MOST_REPLICAS);
-        if (sample.total > (double)demands->hardware.memory || (!demands->hardware.memory && !gpu->readings))
-            hardware_identify(sample.model.bytes, sample.total > 0 ? (uint64_t)sample.total : 0, &demands->hardware);
-        numbered |= sample.gpu.size > 0;
-        gpu->peak = fmax(gpu->peak, sample.used);
-        gpu->total = fmax(gpu->total, sample.total);
-        gpu->readings += !isnan(sample.busy);
-        gpu->busy += isnan(sample.busy) ? 0 : sample.busy;
-    }
-    if (more < 0)
-        return -1;
-    if (!gpus.size)
-        return error_set(err, ENODATA, "%s has no readings", csv_name(csv));
-    const char *origin = demands_text(demands, "%s", csv_name(csv));
-    if (damaged)
-        demands_note(demands, "%s: lines that were damaged or had no reading: %zu.", origin, damaged);
-    if (!numbered)
-        demands_note(demands, "%s has no index or uuid, so it is read as one GPU.", origin);
-    for (size_t i = 0; i < BUFFER_COUNT(&gpus, struct logged); i++)
-        if (add_logged(origin, &BUFFER_ITEMS(&gpus, struct logged)[i], demands, err) < 0)
+        if (!gpu->parent && (gpu->memory > (double)demands->hardware.memory || !demands->hardware.memory))
+            hardware_identify(gpu->name ? gpu->name : "", (uint64_t)gpu->memory, &demands->hardware);
+        if (!has_instances(usage, gpu) && add_logged(origin, prefix, gpu, demands, err) < 0)
             return error_wrap(err, "%s", origin);
+    }
     return 0;
 }

@@ -2,10 +2,10 @@
 #pragma once
 
 #include "analysis/plan/demand.h"
-#include "base/csv.h"
+#include "base/input.h"
 
 /* From what `ps --json` prints. `origin` is for messages. */
 int measured_read_status(const char *origin, const json_t *status, struct demands *demands, struct error *err);
 
-/* Each GPU in nvidia-smi's log is a workload, whose name begins with `prefix`. Fails as smi_csv_begin() does. */
-int measured_read_log(struct csv *csv, const char *prefix, struct demands *demands, struct error *err);
+/* Each GPU in a log of any known format is a workload, whose name begins with `prefix`. */
+int measured_read_log(struct input *input, const char *prefix, struct demands *demands, struct error *err);
