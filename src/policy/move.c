@@ -46,17 +46,17 @@ static bool find_destination(struct round *round, const struct policy_workload *
 {
     uint64_t own = policy_present(round->policy, workload) | workload->placed, taken = own;
     stay(destination);
-    GPUS_EACH (gpu, own) {
-        struct prospect here = place_prospect(round, workload, gpu, gpu);
+    GPUS_EACH (from, own) {
+        struct prospect here = place_prospect(round, workload, from, from);
         if (here.tier < motive.bad)
             continue;
-        uint64_t others = stand_ins(round->policy, gpu, motive.told) & ~taken;
+        uint64_t others = stand_ins(round->policy, from, motive.told) & ~taken;
         if (!motive.told && workload->allowed)
             others &= workload->allowed;
-        struct prospect there = place_best(round, workload, gpu, others);
+        struct prospect there = place_best(round, workload, from, others);
         if (!others || !is_worth_it(&here, &there, motive.good))
             return false;
-        swap(destination, gpu, there.gpu);
+        swap(destination, from, there.gpu);
         taken |= gpu_bit(there.gpu);
     }
     return taken != own;
@@ -246,12 +246,10 @@ void move_tend(struct round *round, struct policy_workload *workload)
         workload->moving = true;
         workload->settling = !workload->held && (workload->displaced || !workload->report.closed);
     }
-    if (leads_to_drained(round->policy, workload))
+    if (leads_to_drained(round->policy, workload) || (!released && !workload->report.can_move))
         workload->moving = false;
     else if (released)
         arrive(round, workload);
-    else if (!workload->report.can_move)
-        workload->moving = false;
     else if (round_may_suspend(round, workload))
         round_suspend(round, workload, STATE_RELEASED, true);
     if (!workload->moving)

@@ -48,31 +48,32 @@ static uint64_t stuck_part(const struct policy *policy, const struct policy_work
     return excess(use->resident + use->fixed, evict_parkable(other, gpu) + evict_releasable(policy, other, gpu));
 }
 
-static void count_tenant(struct round *round, const struct policy_workload *workload,
-                         const struct policy_workload *other, size_t gpu, bool home, struct tenancy *sum)
+static void count_tenant(struct round *round, const struct policy_workload *seeker,
+                         const struct policy_workload *tenant, size_t gpu, bool home, struct tenancy *sum)
 {
-    size_t source = other->moving ? other->destination[gpu] : gpu;
-    uint64_t claim = other->stopping ? 0 : lesser(expected_need(round, other, source), round->policy->gpus[gpu].total);
+    size_t source = tenant->moving ? tenant->destination[gpu] : gpu;
+    uint64_t claim =
+        tenant->stopping ? 0 : lesser(expected_need(round, tenant, source), round->policy->gpus[gpu].total);
     if (!claim)
         return;
-    const struct policy_use *use = &other->report.use[gpu];
+    const struct policy_use *use = &tenant->report.use[gpu];
     /* At home it keeps its place in line. Elsewhere it would be in the way of all that wait. */
-    bool behind = home && workload_queued(other) && other->report.closed && other->line > workload->line;
-    bool working = !behind && (!policy_leaving(other) || other->moving) && turn_at_work(round, other, workload);
-    uint64_t stuck = lesser(claim, other->moving ? 0 : stuck_part(round->policy, other, gpu));
+    bool behind = home && workload_queued(tenant) && tenant->report.closed && tenant->line > seeker->line;
+    bool working = !behind && (!policy_leaving(tenant) || tenant->moving) && turn_at_work(round, tenant, seeker);
+    uint64_t stuck = lesser(claim, tenant->moving ? 0 : stuck_part(round->policy, tenant, gpu));
     sum->all += claim;
     sum->present += working ? claim : use->resident + use->fixed;
     sum->working += working ? claim : stuck;
-    sum->firm += working && !policy_outranks(workload, other) ? claim : stuck;
-    sum->above += working && policy_outranks(other, workload) ? claim : stuck;
+    sum->firm += working && !policy_outranks(seeker, tenant) ? claim : stuck;
+    sum->above += working && policy_outranks(tenant, seeker) ? claim : stuck;
     sum->stuck += stuck;
     sum->after_parking += working ? claim : use->fixed;
-    sum->owned |= other->owns & gpu_bit(gpu) || (working && other->terms.exclusive && !other->waiting);
-    sum->kin += workload->kin && other->kin == workload->kin;
+    sum->owned |= tenant->owns & gpu_bit(gpu) || (working && tenant->terms.exclusive && !tenant->waiting);
+    sum->kin += seeker->kin && tenant->kin == seeker->kin;
     if (!working && use->resident)
-        sum->last_used = later(
-            sum->last_used,
-            later(other->served_at, later(other->traffic.idle_since, earlier(other->report.quiet_since, round->now))));
+        sum->last_used =
+            later(sum->last_used, later(tenant->served_at, later(tenant->traffic.idle_since,
+                                                                 earlier(tenant->report.quiet_since, round->now))));
 }
 
 /* Fills in the tenancy of each of `gpus`, in one walk. */

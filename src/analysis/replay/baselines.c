@@ -29,7 +29,7 @@ static void run_timer(const struct trace *trace, const struct replay_settings *s
                       struct outcome *out)
 {
     AUTO(memory_free) struct requests *all = must_calloc(trace->service_count, sizeof *all);
-    int64_t due[TRACE_MOST_SERVICES], now = 0;
+    int64_t due[TRACE_MOST_SERVICES] = {NEVER}, now = 0;
     bool is_warm[TRACE_MOST_SERVICES] = {0};
     size_t warm = 0, tenants = replay_tenants(settings);
     *out = (struct outcome){0};

@@ -57,8 +57,8 @@ size_t replay_estimate(const struct trace *trace, const struct replay_settings *
 static inline size_t replay_soonest(const int64_t *times, size_t count)
 {
     size_t soonest = 0;
-    int64_t time = times[0];
-    for (size_t i = 1; i < count; i++) {
+    int64_t time = NEVER;
+    for (size_t i = 0; i < count; i++) {
         soonest = times[i] < time ? i : soonest;
         time = earlier(time, times[i]);
     }
