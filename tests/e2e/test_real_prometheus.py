@@ -34,7 +34,8 @@ def test_prometheus_scrapes_the_gateway_and_a_service_without_waking_it(gateway,
     jobs = [job | {"job_name": "gateway"}, job | {"job_name": "service", "metrics_path": "/upstream/asleep/metrics"}]
     config = machine.folder / "prometheus.yml"
     config.write_text(json.dumps({"global": {"scrape_interval": "500ms"}, "scrape_configs": jobs}))
-    machine.spawn([prometheus, f"--config.file={config}", f"--web.listen-address=127.0.0.1:{port}"], "prometheus")
+    flags = [f"--config.file={config}", "--storage.tsdb.path=data", f"--web.listen-address=127.0.0.1:{port}"]
+    machine.spawn([prometheus, *flags], "prometheus")
 
     def query(expression, label):
         with contextlib.suppress(ConnectionError):

@@ -188,6 +188,8 @@ static int read_metric(struct server *server, const char *metric, struct error *
             return refuse(server, "but not as Prometheus does: has a login run out?", err);
         if (open_body(server, err) < 0 || reply_read(&server->source, from, to, err) < 0)
             return -1;
+        if (server->source.origin->damaged)
+            return refuse(server, "but its answer broke off or is damaged: try again", err);
         tries = 0;
         good = server->http.body.size;
         server->bytes += good;

@@ -117,15 +117,13 @@ static struct subject *find_gpu(struct source *source, const struct metric *metr
         return board;
     /* The number is used again when the board is cut up anew. */
     id.size = 0;
-    buffer_printf(&id, "%s/", board->id);
-    buffer_add(&id, of[LABEL_MIG_PROFILE]);
-    buffer_text(&id, "/");
     buffer_add(&id, of[LABEL_MIG_ID]);
+    if (of[LABEL_MIG_PROFILE].size)
+        buffer_printf(&id, " (%.*s)", SPAN_ARGUMENTS(of[LABEL_MIG_PROFILE]));
     struct subject *instance = subject_or_error(source, SUBJECT_GPU, board, &id, err);
     if (instance && !instance->share) {
         instance->share = mig_share(board->name, of[LABEL_MIG_PROFILE]);
-        instance->name = kept(source->usage, of[LABEL_MIG_PROFILE]);
-        instance->index = kept(source->usage, of[LABEL_MIG_ID]);
+        instance->name = board->name;
         instance->host = board->host;
     }
     return instance;
@@ -240,7 +238,7 @@ static int resolve(struct source *source, struct series *series, const struct me
         return -1;
     series->metric = metric;
     series->unit = find_unit(collection, subject);
-    series->interleaved = metric->scope == OF_BOARD || labels->of[LABEL_VGPU].size;
+    series->interleaved = labels->of[LABEL_VGPU].size;
     if (!metric->fact) {
         series->holder = find_holder(source->usage, series, labels);
         series->strand.group = find_group(collection, series, labels);

@@ -9,7 +9,7 @@
 
 /*
  * Where scrapes have no time, each unit counts its own, so that those of several machines or programs may be mixed.
- * A run is lines of one metric that belong together. A unit's next scrape begins when one of its series comes again,
+ * A run is lines in a row of one metric and one unit. A unit's next scrape begins when one of its series comes again,
  * or when one of its metrics comes in a later run, as it does when the pod has changed.
  */
 struct tally {
@@ -26,6 +26,7 @@ struct reader {
     int64_t time; /* of lines that have none, in milliseconds; 0 if unknown */
     int64_t period;
     struct series *previous;
+    uint32_t first_run;     /* of the present metric, or 0 */
     struct buffer stranger; /* the last name that means nothing here */
     struct buffer key, unescaped;
 };
@@ -161,11 +162,12 @@ static int64_t assumed_time(struct reader *reader, struct series *series)
         unit->tally->scrape = 1;
     }
     struct tally *tally = unit->tally;
-    bool continues = previous && previous->name == series->name && (previous->unit == unit || series->interleaved);
-    uint32_t run = reader->collection->runs += !continues;
+    bool same_name = previous && previous->name == series->name;
+    uint32_t run = reader->collection->runs += !same_name || previous->unit != unit;
+    reader->first_run = same_name && reader->first_run ? reader->first_run : run;
     struct sighting *seen = &tally->seen[series->metric - metrics];
     bool returns = series->metric->dialect == DCGM && seen->name == series->name && seen->scrape == tally->scrape &&
-                   seen->run != run;
+                   seen->run < (series->interleaved ? reader->first_run : run);
     tally->scrape += returns || series->scrape == tally->scrape;
     series->scrape = tally->scrape;
     *seen = (struct sighting){tally->scrape, run, series->name};
@@ -206,6 +208,7 @@ static int read_remark(struct reader *reader, struct span line, struct error *er
 {
     struct span text = without_frame(line);
     reader->collection->runs++;
+    reader->first_run = 0;
     if (!text.size || span_starts(text, "HELP ") || span_starts(text, "TYPE "))
         return 0;
     bool dated = line.size <= LONGEST_DATE_LINE && !memchr(line.bytes, '"', line.size) &&
