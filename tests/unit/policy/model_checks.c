@@ -180,7 +180,8 @@ static bool may_lose_turn(struct world *world, const struct program *holder)
 {
     bool may = program_is_service(holder) || (!holder->working && is_beside_exclusive(world, holder));
     PROGRAMS_EACH (other, world) {
-        bool presses = program_waits(other) && (program_is_service(other) || maybe_above(world, other, holder));
+        bool presses = (program_waits(other) || other->uprooted) &&
+                       (program_is_service(other) || maybe_above(world, other, holder));
         may |= other->gpu_mask & holder->gpu_mask && (presses || other->owner);
     }
     return may;
