@@ -337,11 +337,8 @@ static void serve(struct round *round, struct policy_workload *waiter, struct ca
         (waiter->terms.exclusive && !is_alone(round, waiter, cards)))
         return;
     GPUS_EACH (gpu, workload_gpus(waiter)) {
-        if (wait.cause)
-            break;
-        enum wait_cause cause = obstacle(waiter, gpu, &cards[gpu], &claims[gpu]);
-        if (cause)
-            wait = (struct policy_wait){cause, gpu, claims[gpu].need, NULL};
+        if (!wait.cause && (wait.cause = obstacle(waiter, gpu, &cards[gpu], &claims[gpu])))
+            wait = (struct policy_wait){wait.cause, gpu, claims[gpu].need, NULL};
         /* Nobody is evicted for one that has no work. */
         if (waiter->settling && !wants_to_run(waiter) && claims[gpu].want > round->readings[gpu].free) {
             waiter->settling = false;

@@ -1,8 +1,9 @@
 /* Moves that the user orders, and what is promised of every move. */
 #include "policy/model.h"
 
-/* Unasked moves of one workload, each soon after the last. A few follow from others coming and going. */
-#define MOST_HOPS 8
+/* Unasked moves of one workload, each soon after the last and with no run between. A few follow from others coming and
+ * going. */
+#define MOST_HOPS 5
 #define HOP_SPAN (3 * SECOND)
 
 void move_order(struct world *world, struct program *program)

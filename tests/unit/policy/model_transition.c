@@ -168,6 +168,7 @@ static void load(struct world *world, struct program *program)
         program->called_back = false;
         program->resumed_at = world->now;
         program->clocks.entitled = 0;
+        program->hops = 0;
         program->uprooted = false;
         /* A resume that leaves an ask standing has served nobody yet. */
         if (program->ask.state != ASK_MADE) {
