@@ -1,6 +1,7 @@
 # The simulated driver and NVML. docs/simulator.md is their manual.
 
-add_library(simcommon STATIC common/board.c common/faults.c common/locks.c common/settings.c common/util.c)
+add_library(simcommon STATIC common/board.c common/faults.c common/history.c common/locks.c
+  common/settings.c common/util.c)
 target_include_directories(simcommon PUBLIC .)
 target_link_libraries(simcommon PUBLIC Threads::Threads)
 
@@ -11,7 +12,7 @@ add_library(simcuda SHARED
 target_link_libraries(simcuda PRIVATE simcommon ${CMAKE_DL_LIBS})
 set_target_properties(simcuda PROPERTIES OUTPUT_NAME cuda SOVERSION 1)
 
-add_library(simnvml SHARED nvml.c)
+add_library(simnvml SHARED nvml/nvml.c nvml/activity.c)
 target_link_libraries(simnvml PRIVATE simcommon)
 set_target_properties(simnvml PROPERTIES OUTPUT_NAME nvidia-ml SOVERSION 1)
 

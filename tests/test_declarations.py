@@ -42,7 +42,7 @@ def read_source(path):
 
 def fields(body):
     """The path of each field in a struct's body, nested ones included."""
-    for inner, name in re.findall(r"(?:struct \{(.*?)\}|[^;{]*?)\s*(\w+)(?:\[\w+\])?;", body, flags=re.S):
+    for inner, name in re.findall(r"(?:struct \{(.*?)\}|[^;{]*?)\s*(\w+)(?:\[\w*\])?;", body, flags=re.S):
         yield name
         yield from (f"{name}.{field}" for field in fields(inner))
 
@@ -50,17 +50,20 @@ def fields(body):
 def numbers(source):
     """Expressions for every constant, and for the layout of every enum and struct."""
     yield from re.findall(r"^#define (\w+) +\S", source, flags=re.M)
-    types = re.findall(r"^typedef (enum|struct) \{(.*?)^\} (\w+);", source, flags=re.S | re.M)
+    types = re.findall(r"^typedef (enum|struct|union) \{(.*?)^\} (\w+);", source, flags=re.S | re.M)
     assert len(types) == len(re.findall(r"typedef [^;]*\{", source)), "a type is declared in a form not understood here"
     for kind, body, name in types:
-        yield f"sizeof({name})"
+        # One that ends in an array of no size is as long as each release likes.
+        open_ended = re.search(r"(\w+)\[\];", body)
+        if not open_ended:
+            yield f"sizeof({name})"
         yield f"_Alignof({name})"
         if kind == "enum":
             yield from re.findall(r"(\w+)[^,]*", body)
             continue
         for field in fields(body):
             yield f"offsetof({name}, {field})"
-            yield f"sizeof((({name} *)0)->{field})"
+            yield f"sizeof((({name} *)0)->{field}{'[0]' if open_ended and field == open_ended[1] else ''})"
 
 
 def signatures(name):

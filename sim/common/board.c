@@ -190,7 +190,8 @@ struct usage *board_usage(unsigned card, size_t *count)
         struct usage usage = {
             .pid = process->pid,
             .used = process->cards[card].used,
-            .running_since = process->cards[card].running ? process->cards[card].running_since : NEVER,
+            .running_since = process->cards[card].blocks ? process->cards[card].running_since : NEVER,
+            .blocks = process->cards[card].blocks,
         };
         if (usage.used) {
             all = must_grow(all, *count, sizeof(*all));
@@ -201,18 +202,9 @@ struct usage *board_usage(unsigned card, size_t *count)
     return all;
 }
 
-unsigned board_busy_percent(unsigned card)
+void board_complete(struct history *copy, const struct usage *usage, size_t count, int pid, uint64_t now)
 {
-    size_t count;
-    struct usage *all = board_usage(card, &count);
-    uint64_t running_since = NEVER;
     for (size_t i = 0; i < count; i++)
-        running_since = MIN(running_since, all[i].running_since);
-    free(all);
-
-    unsigned busy = 0;
-    uint64_t tick = time_now() / BUSY_TICK;
-    for (unsigned i = 0; i < BUSY_TICKS; i++, tick--)
-        busy += tick >= running_since / BUSY_TICK || board->cards[card].busy[tick % BUSY_TICKS] == tick;
-    return busy * 100 / BUSY_TICKS;
+        if ((!pid || usage[i].pid == pid) && usage[i].running_since < now)
+            history_add(copy, usage[i].running_since, now, usage[i].blocks);
 }

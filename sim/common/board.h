@@ -7,6 +7,7 @@
  */
 #pragma once
 
+#include "history.h"
 #include "locks.h"
 #include "settings.h"
 
@@ -15,8 +16,6 @@
 
 #define MAX_PROCESSES 4096
 #define MAX_CONTEXTS 128
-#define BUSY_TICKS 100
-#define BUSY_TICK (2 * MILLISECOND)
 
 enum direction { TO_DEVICE, TO_HOST };
 
@@ -49,15 +48,16 @@ struct card {
     _Atomic uint64_t link_free_at[2];
     _Atomic uint64_t link_bytes[2];
     _Atomic uint64_t kernels;
-    _Atomic uint64_t busy[BUSY_TICKS]; /* entry T % BUSY_TICKS is T if a kernel ran during tick T */
+    struct history all;
+    struct history by_slot[MAX_CONTEXTS]; /* each outlives its process, until the slot's next owner runs a kernel */
 };
 
 struct process {
     atomic_int pid;
     struct {
         _Atomic uint64_t used;
-        _Atomic uint64_t running_since;
-        atomic_uint running;
+        _Atomic uint64_t running_since; /* the time before this is in the histories */
+        _Atomic uint64_t blocks;        /* of the kernels that are running */
     } cards[MAX_CARDS];
 };
 
@@ -98,10 +98,11 @@ struct usage {
     int pid;
     size_t used;
     uint64_t running_since; /* NEVER if no kernel is running */
+    uint64_t blocks;
 };
 
 /* The live processes that use the card, in an array for the caller to free. */
 struct usage *board_usage(unsigned card, size_t *count);
 
-/* The share of the last BUSY_TICKS ticks in which a kernel ran. */
-unsigned board_busy_percent(unsigned card);
+/* Adds the kernels that are running now to a copy of a history. A pid of 0 means everyone's. */
+void board_complete(struct history *copy, const struct usage *usage, size_t count, int pid, uint64_t now);

@@ -90,10 +90,20 @@ static bool parse_link(const char *text)
     return !*end && settings.link_speed >= 1e-6;
 }
 
+static bool parse_switch(const char *text, bool *on)
+{
+    *on = !strcmp(text, "1");
+    return *on || !strcmp(text, "0");
+}
+
 static bool parse_hide_pids(const char *text)
 {
-    settings.hide_pids = !strcmp(text, "1");
-    return settings.hide_pids || !strcmp(text, "0");
+    return parse_switch(text, &settings.hide_pids);
+}
+
+static bool parse_gpm(const char *text)
+{
+    return parse_switch(text, &settings.gpm);
 }
 
 static const struct {
@@ -105,13 +115,16 @@ static const struct {
     {"GPUDOZE_SIM_MODE", parse_mode, "default, mig, mps or exclusive"},
     {"GPUDOZE_SIM_LINK", parse_link, "a speed in GB/s, such as 0.5"},
     {"GPUDOZE_SIM_HIDE_PIDS", parse_hide_pids, "0 or 1"},
+    {"GPUDOZE_SIM_GPM", parse_gpm, "0 or 1"},
     {"GPUDOZE_SIM_MASKED_MOVES", parse_masked_moves, "done, refused or ignored"},
 };
 
 bool settings_load(void)
 {
-    settings = (struct settings){
-        .driver = DEFAULT_DRIVER, .cuda_version = releases[0].cuda_version, .link_speed = DEFAULT_LINK_SPEED};
+    settings = (struct settings){.driver = DEFAULT_DRIVER,
+                                 .cuda_version = releases[0].cuda_version,
+                                 .link_speed = DEFAULT_LINK_SPEED,
+                                 .gpm = true};
 
     for (size_t i = 0; i < COUNT(knobs); i++) {
         const char *text = getenv(knobs[i].name);

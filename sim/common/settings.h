@@ -7,6 +7,7 @@
 
 #define MAX_CARDS 16
 #define FRAME_SIZE ((size_t)2 << 20)
+#define SM_COUNT 4
 #define UUID_SIZE 16
 #define UUID_TEXT_SIZE 41
 
@@ -24,6 +25,7 @@ extern struct settings {
     enum masked_moves masked_moves;
     double link_speed; /* bytes a nanosecond, which is also GB/s */
     bool hide_pids;
+    bool gpm;
 } settings;
 
 /* False if there are no cards to show. The driver's version is valid either way. */

@@ -157,18 +157,28 @@ void charge_report(unsigned card, int64_t bytes)
     slot->cards[card].used += bytes;
 }
 
-void charge_kernel_begin(unsigned card)
+/* Books the time since the set of running kernels last changed. */
+static void settle(unsigned card)
 {
-    if (!slot->cards[card].running)
-        slot->cards[card].running_since = time_now();
-    slot->cards[card].running++;
+    uint64_t now = time_now(), since = atomic_exchange(&slot->cards[card].running_since, now);
+    struct history *own = &board->cards[card].by_slot[(slot - board->processes) % MAX_CONTEXTS];
+    if (own->pid != slot->pid)
+        *own = (struct history){.pid = slot->pid};
+    if (slot->cards[card].blocks) {
+        history_add(own, since, now, slot->cards[card].blocks);
+        history_add(&board->cards[card].all, since, now, slot->cards[card].blocks);
+    }
+}
+
+void charge_kernel_begin(unsigned card, uint32_t blocks)
+{
+    settle(card);
+    slot->cards[card].blocks += blocks;
     board->cards[card].kernels++;
 }
 
-void charge_kernel_end(unsigned card)
+void charge_kernel_end(unsigned card, uint32_t blocks)
 {
-    uint64_t since = slot->cards[card].running_since / BUSY_TICK, tick = time_now() / BUSY_TICK;
-    for (unsigned i = 0; i < BUSY_TICKS && tick >= since; i++, tick--)
-        board->cards[card].busy[tick % BUSY_TICKS] = tick;
-    slot->cards[card].running--;
+    settle(card);
+    slot->cards[card].blocks -= blocks;
 }

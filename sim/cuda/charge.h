@@ -29,5 +29,5 @@ void charge_drop_context(unsigned card, uint64_t ticket);
 void charge_report(unsigned card, int64_t bytes);
 
 /* These bracket a running kernel. */
-void charge_kernel_begin(unsigned card);
-void charge_kernel_end(unsigned card);
+void charge_kernel_begin(unsigned card, uint32_t blocks);
+void charge_kernel_end(unsigned card, uint32_t blocks);

@@ -95,12 +95,12 @@ static void execute(struct context *context, const struct op *op)
     if (op->run && !context_check(context)) {
         unsigned card = device_card(context->device);
         if (op->is_kernel)
-            charge_kernel_begin(card);
+            charge_kernel_begin(card, op->kernel.grid_size);
         driver_unlock();
         op->run(op, card);
         driver_lock();
         if (op->is_kernel)
-            charge_kernel_end(card);
+            charge_kernel_end(card, op->kernel.grid_size);
     }
     if (op->finish)
         op->finish(op);

@@ -106,6 +106,8 @@ static inline char *buffer_string(struct buffer *buffer)
 #define BUFFER_ITEMS(buffer, type) ((type *)(void *)(buffer)->bytes)
 #define BUFFER_COUNT(buffer, type) ((buffer)->size / sizeof(type))
 #define BUFFER_PUSH(buffer, type) ((type *)(void *)buffer_extend(buffer, sizeof(type)))
+#define BUFFER_EACH(type, item, of) /* NOLINTNEXTLINE(bugprone-macro-parentheses) */ \
+    for (type *item = BUFFER_ITEMS(of, type); (of)->size && (const char *)(item) < (of)->bytes + (of)->size; (item)++)
 
 void buffer_printf(struct buffer *buffer, const char *format, ...) __attribute__((format(printf, 2, 3)));
 void buffer_vprintf(struct buffer *buffer, const char *format, va_list arguments) __attribute__((format(printf, 2, 0)));

@@ -8,8 +8,6 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#define MACHINE_DIR "/run/gpudoze"
-
 int install_path(const char *name, char path[static PATH_MAX], struct error *err)
 {
     char program[PATH_MAX] = {0};
@@ -55,7 +53,7 @@ int install_settle(struct error *err)
     else if (access(MACHINE_DIR, X_OK) == 0 || (geteuid() == 0 && access("/run", W_OK) == 0))
         length = snprintf(path, sizeof path, MACHINE_DIR);
     else /* Not XDG_RUNTIME_DIR, which is removed at logout while jobs run on, and is unset under cron. */
-        length = snprintf(path, sizeof path, "/tmp/gpudoze-%u", geteuid());
+        length = snprintf(path, sizeof path, PERSONAL_DIR, geteuid());
     if (length > 1024)
         return error_set(err, ENAMETOOLONG, "GPUDOZE_DIR may be up to 1024 bytes long");
     setenv("GPUDOZE_DIR", path, 1);

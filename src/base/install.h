@@ -5,6 +5,10 @@
 
 #include <limits.h>
 
+/* The default folders: of the machine, and by uid. */
+#define MACHINE_DIR "/run/gpudoze"
+#define PERSONAL_DIR "/tmp/gpudoze-%u"
+
 /* The path of a file that is installed beside the running program. */
 int install_path(const char *name, char path[static PATH_MAX], struct error *err);
 

@@ -91,29 +91,37 @@ static int daemon_connect(enum daemon_need need, struct error *err)
     }
 }
 
-static int exchange(const char *line, enum daemon_need need, json_t **reply, struct error *err)
+/* It comes, if at all, with a space before the answer. */
+static bool take_file(int channel, int *file)
+{
+    char first;
+    return recv(channel, &first, 1, MSG_PEEK) == 1 &&
+           (first != ' ' || channel_receive(channel, &first, 1, file, 1, 0) == 1);
+}
+
+static int exchange(const char *line, enum daemon_need need, json_t **reply, int *file, struct error *err)
 {
     int channel = daemon_connect(need, err);
     if (channel < 0)
         return -1;
     AUTO(file_close) FILE *input = fdopen(channel, "r");
-    if (channel_send(channel, line, strlen(line), NULL, 0, 0) < 0 ||
+    if (channel_send(channel, line, strlen(line), NULL, 0, 0) < 0 || (file && !take_file(channel, file)) ||
         !(*reply = json_loadf(input, JSON_DISABLE_EOF_CHECK, NULL)))
         return error_set(err, ECONNRESET, "the daemon stopped before it had answered; nothing is lost, so try again");
     return 0;
 }
 
-int daemon_ask(json_t *request, enum daemon_need need, json_t **reply, struct error *err)
+static int ask(json_t *request, enum daemon_need need, json_t **reply, int *file, struct error *err)
 {
     AUTO(memory_free) char *text = json_dumps(request, JSON_COMPACT), *line = NULL;
     json_decref(request);
     if (!text || asprintf(&line, "%s\n", text) < 0)
         return error_set(err, EINVAL, "an argument is not valid UTF-8 text");
     json_auto_t *answer = NULL;
-    int result = exchange(line, need, &answer, err);
+    int result = exchange(line, need, &answer, file, err);
     /* A daemon that started by itself may have been on its way out. Every request can safely be made twice. */
     for (bool again = true; again && result < 0 && err->code == ECONNRESET; again = need == DAEMON_AWAIT)
-        result = exchange(line, need, &answer, err);
+        result = exchange(line, need, &answer, file, err);
     if (result < 0)
         return -1;
     const char *refusal = json_text(answer, "error");
@@ -121,4 +129,14 @@ int daemon_ask(json_t *request, enum daemon_need need, json_t **reply, struct er
         return error_set(err, EIO, "%s", refusal);
     *reply = STEAL(answer);
     return 0;
+}
+
+int daemon_ask(json_t *request, enum daemon_need need, json_t **reply, struct error *err)
+{
+    return ask(request, need, reply, NULL, err);
+}
+
+int daemon_ask_for_file(json_t *request, json_t **reply, int *file, struct error *err)
+{
+    return ask(request, DAEMON_IF_RUNNING, reply, file, err);
 }

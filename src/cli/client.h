@@ -13,3 +13,6 @@ enum daemon_need {
 
 /* Takes the request. Fails with ECONNREFUSED if there is no daemon and none is to be started. */
 int daemon_ask(json_t *request, enum daemon_need need, json_t **reply, struct error *err);
+
+/* The same of one that is running, whose answer may come with a descriptor. */
+int daemon_ask_for_file(json_t *request, json_t **reply, int *file, struct error *err);

@@ -88,6 +88,14 @@ static int read_max_jobs(struct reading *reading, const struct item *item, void 
     return schema_count(reading, item, 1, STAGES_MOST_RUNNING, field);
 }
 
+static int read_sample_period(struct reading *reading, const struct item *item, void *field)
+{
+    if (read_duration(reading, item, field) < 0)
+        return -1;
+    int64_t period = *(int64_t *)field;
+    return period >= SECOND / 5 && period <= 10 * SECOND ? 0 : schema_refuse(reading, item, "use 200ms to 10s");
+}
+
 #define AT(member) offsetof(struct config, member)
 
 static const struct key keys[] = {
@@ -101,6 +109,9 @@ static const struct key keys[] = {
     {"host_memory", read_size, AT(host_memory)},
     {"spill_dir", read_spill_dir, AT(spill_dir)},
     {"max_jobs", read_max_jobs, AT(max_jobs)},
+    {"sample_period", read_sample_period, AT(sample_period)},
+    {"ledger", read_flag, AT(ledger)},
+    {"ledger_retention", read_deadline, AT(ledger_retention)},
     {"group", read_group, AT(group)},
     /* From here on, only for serving. */
     {"listen", read_port, AT(port)},
@@ -146,6 +157,9 @@ int config_read(const struct config_source *source, struct config *config, struc
         .drain_timeout = 5 * SECOND,
         .host_memory = hostmem_read(getpid()).total / 4 * 3,
         .spill_dir = "/var/tmp",
+        .sample_period = SECOND,
+        .ledger = true,
+        .ledger_retention = MINUTE * 60 * 24 * 400,
         .group = NO_GROUP,
         .gateway = {
             .client_timeout = 30 * SECOND, .ping_after = 15 * SECOND, .max_body = 1024 * GIB, .spool_dir = "/var/tmp"}};

@@ -23,6 +23,8 @@ struct config {
     uint64_t host_memory;
     char spill_dir[PATH_MAX]; /* empty for none */
     unsigned max_jobs;        /* 0 for the default */
+    int64_t sample_period, ledger_retention;
+    bool ledger;
     gid_t group;
     bool dedicated[MAX_CARDS];
     size_t team_count;

@@ -102,6 +102,7 @@ static void enrol(const struct caller *caller, const struct spec *spec, const st
     watch_end(&member->link);
     member->link = watch_start(fcntl(watch_fd(caller->watch), F_DUPFD_CLOEXEC, 0), on_report, member);
     member_take_report(member, report);
+    measure_member_begin(member);
     record_write(workload, &err);
     /* It may have images from before this daemon. */
     movers_prepare_all(member);

@@ -30,6 +30,8 @@ struct client {
     struct ending *ending; /* the same of a workload */
     struct job_wait *jobs;
 
+    bool wants_ledger;
+
     LIST_ENTRY(client) link;
 };
 

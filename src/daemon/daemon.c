@@ -13,6 +13,7 @@
 #include "daemon/leave.h"
 #include "daemon/movers.h"
 #include "daemon/record.h"
+#include "daemon/sampling/sampling.h"
 #include "daemon/service/describe.h"
 #include "daemon/service/services.h"
 #include "daemon/terms.h"
@@ -70,6 +71,7 @@ static int configure(struct error *err)
     node.policy.settings = node.config.policy;
     placing_configure();
     terms_refresh();
+    sampling_configure();
     announce_ports();
     return 0;
 }
@@ -247,4 +249,5 @@ void daemon_serve(void)
     /* It tells those that have yet to use CUDA that a daemon is worth waiting for. */
     if (!workload_after(NULL))
         unlinkat(node.dir, AGENT_SOCKET, 0);
+    sampling_finish();
 }

@@ -11,6 +11,7 @@
 #include "daemon/move.h"
 #include "daemon/movers.h"
 #include "daemon/record.h"
+#include "daemon/sampling/sampling.h"
 #include "daemon/service/commands.h"
 #include "daemon/service/services.h"
 #include "daemon/status.h"
@@ -200,7 +201,7 @@ int request_serve(struct client *client, const json_t *request, struct error *er
     } commands[] = {
         {"run", serve_run},       {"ps", serve_ps},         {"suspend", serve_suspend}, {"resume", serve_resume},
         {"drain", serve_drain},   {"retire", serve_retire}, {"stop", serve_stop},       {"reload", serve_reload},
-        {"submit", serve_submit}, {"wait", serve_wait},
+        {"submit", serve_submit}, {"wait", serve_wait},     {"ledger", serve_ledger},
     };
     for (size_t i = 0; i < COUNT(commands); i++)
         if (strcmp(text_of(request, "command"), commands[i].name) == 0)

@@ -4,6 +4,7 @@
 #include "base/units.h"
 #include "daemon/limit.h"
 #include "daemon/movers.h"
+#include "daemon/sampling/latest.h"
 #include "daemon/service/describe.h"
 #include "daemon/service/replica.h"
 #include "daemon/target.h"
@@ -151,54 +152,55 @@ static json_t *workload_json(const struct workload *workload)
                 : workload->root.pid || !first ? workload->root.pid
                                                : first->process.pid;
     const struct policy_workload *policy = &workload->policy;
-    return json_pack("{ss ss si ss? sb so sI so si ss? sb sb so sb sI sI sI sI sb ss? so sI sI so so so so}", //
-                     "name", workload->spec.name,                                                             //
-                     "state", state_name(status_state(workload)),                                             //
-                     "pid", pid,                                                                              //
-                     "service", replica_recorded_service(workload),                                           //
-                     "frozen", is_frozen(workload),                                                           //
-                     "pids", pids,                                                                            //
-                     "uid", (json_int_t)workload->uid,                                                        //
-                     "gpus", gpus,                                                                            //
-                     "priority", policy->terms.priority,                                                      //
-                     "team", *policy->terms.team ? policy->terms.team : NULL,                                 //
-                     "guaranteed", policy->guaranteed,                                                        //
-                     "exclusive", policy->terms.exclusive,                                                    //
-                     "memory", bytes_json(policy->slice, policy->slice),                                      //
-                     "moving", policy->moving,                                                                //
-                     "bytes_total", (json_int_t)status_bytes_total(workload),                                 //
-                     "bytes_resident", (json_int_t)resident,                                                  //
-                     "bytes_image", (json_int_t)in_ram,                                                       //
-                     "bytes_spilled", (json_int_t)on_disk,                                                    //
-                     "held", workload->policy.held,                                                           //
-                     "waiting", status_wait_text(workload, (char[REASON_SIZE]){0}),                           //
-                     "limit", limit_json(workload),                                                           //
-                     "suspends", (json_int_t)workload->suspends.count,                                        //
-                     "resumes", (json_int_t)workload->resumes.count,                                          //
-                     "measured", measure_json(workload),                                                      //
-                     "last_save", passage_json(&workload->saves),                                             //
-                     "last_suspend", passage_json(&workload->suspends),                                       //
+    return json_pack("{ss ss si ss? sb so sI so si ss? sb sb so sb sI sI sI sI sb ss? so sI sI so so so so so}", //
+                     "name", workload->spec.name,                                                                //
+                     "state", state_name(status_state(workload)),                                                //
+                     "pid", pid,                                                                                 //
+                     "service", replica_recorded_service(workload),                                              //
+                     "frozen", is_frozen(workload),                                                              //
+                     "pids", pids,                                                                               //
+                     "uid", (json_int_t)workload->uid,                                                           //
+                     "gpus", gpus,                                                                               //
+                     "priority", policy->terms.priority,                                                         //
+                     "team", *policy->terms.team ? policy->terms.team : NULL,                                    //
+                     "guaranteed", policy->guaranteed,                                                           //
+                     "exclusive", policy->terms.exclusive,                                                       //
+                     "memory", bytes_json(policy->slice, policy->slice),                                         //
+                     "moving", policy->moving,                                                                   //
+                     "bytes_total", (json_int_t)status_bytes_total(workload),                                    //
+                     "bytes_resident", (json_int_t)resident,                                                     //
+                     "bytes_image", (json_int_t)in_ram,                                                          //
+                     "bytes_spilled", (json_int_t)on_disk,                                                       //
+                     "held", workload->policy.held,                                                              //
+                     "waiting", status_wait_text(workload, (char[REASON_SIZE]){0}),                              //
+                     "limit", limit_json(workload),                                                              //
+                     "suspends", (json_int_t)workload->suspends.count,                                           //
+                     "resumes", (json_int_t)workload->resumes.count,                                             //
+                     "measured", measure_json(workload),                                                         //
+                     "sample", latest_of_workload(workload),                                                     //
+                     "last_save", passage_json(&workload->saves),                                                //
+                     "last_suspend", passage_json(&workload->suspends),                                          //
                      "last_resume", passage_json(&workload->resumes));
 }
 
-static json_t *gpu_json(size_t gpu)
+static json_t *gpu_json(size_t gpu, uid_t caller)
 {
     const struct card *card = &node.cards.items[gpu];
     struct card_users users;
     uint64_t free = 0, mover = 0;
     bool free_known = card_free(card, &free);
     bool mover_known = !mover_pid(gpu) || (card_users(card, &users) && card_user_bytes(&users, mover_pid(gpu), &mover));
-    return json_pack("{sI ss ss sb sb sb sI so so}", "index", (json_int_t)gpu, "uuid", card->uuid, "name", card->name,
-                     "dedicated", node.config.dedicated[gpu], "drained", node.policy.gpus[gpu].drained, "mig",
-                     card->mig, "total", (json_int_t)card->total, "free", bytes_json(free_known, free), "mover",
-                     bytes_json(mover_known, mover));
+    return json_pack("{sI ss ss sb sb sb sI so so so}", "index", (json_int_t)gpu, "uuid", card->uuid, "name",
+                     card->name, "dedicated", node.config.dedicated[gpu], "drained", node.policy.gpus[gpu].drained,
+                     "mig", card->mig, "total", (json_int_t)card->total, "free", bytes_json(free_known, free), "mover",
+                     bytes_json(mover_known, mover), "sample", latest_of_gpu(gpu, caller));
 }
 
 json_t *status_json(uid_t caller)
 {
     json_t *gpus = json_array(), *workloads = json_array(), *movers = json_array(), *served = json_array();
     for (size_t gpu = 0; gpu < node.cards.count; gpu++)
-        json_array_append_new(gpus, gpu_json(gpu));
+        json_array_append_new(gpus, gpu_json(gpu, caller));
     for (size_t mover = 0; mover <= CHECKPOINTER; mover++)
         if (mover_pid(mover))
             json_array_append_new(

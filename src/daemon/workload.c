@@ -4,6 +4,7 @@
 #include "daemon/container.h"
 #include "daemon/movers.h"
 #include "daemon/record.h"
+#include "daemon/sampling/census.h"
 #include "daemon/terms.h"
 
 #include <errno.h>
@@ -76,6 +77,7 @@ void workload_destroy(struct workload *workload)
 {
     MEMBERS_EACH (member, workload)
         member_destroy(member);
+    census_note_end(workload);
     if (workload->container)
         container_close(workload);
     record_remove(workload);
@@ -165,6 +167,7 @@ void member_destroy(struct member *member)
 {
     struct workload *workload = member->workload;
     member_refreeze(member);
+    measure_member_end(member);
     movers_forget(member);
     watch_end(&member->link);
     watch_end(&member->exit);

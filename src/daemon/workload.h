@@ -30,6 +30,7 @@ struct member {
     struct report report;
     int gpus[MAX_DEVICES]; /* for each of its devices */
     int64_t quiet_since;
+    struct member_tally tally;
     uint64_t siblings[MAX_DEVICES];  /* as last told */
     uint64_t ask_seen, ask_answered; /* serials */
     bool ask_lapsed;                 /* it is stopped, so room that is kept for it would stay empty */

@@ -3,13 +3,13 @@
 #include "gateway/request.h"
 #include "gateway/route.h"
 
-static const int64_t bounds_ms[HISTOGRAM_BOUNDS] = {1,    5,    10,   25,    50,    100,   250,    500,
-                                                    1000, 2500, 5000, 10000, 30000, 60000, 120000, 600000};
+const int64_t histogram_bounds_ms[HISTOGRAM_BOUNDS] = {1,    5,    10,   25,    50,    100,   250,    500,
+                                                       1000, 2500, 5000, 10000, 30000, 60000, 120000, 600000};
 
 void histogram_add(struct histogram *histogram, int64_t duration)
 {
     size_t bucket = 0;
-    while (bucket < HISTOGRAM_BOUNDS && duration > bounds_ms[bucket] * MILLISECOND)
+    while (bucket < HISTOGRAM_BOUNDS && duration > histogram_bounds_ms[bucket] * MILLISECOND)
         bucket++;
     histogram->counts[bucket]++;
     histogram->count++;
@@ -74,7 +74,7 @@ static void write_histogram(struct buffer *out, const char *name, size_t offset,
         const char *service = route->settings->name;
         uint64_t count = 0;
         for (size_t i = 0; i < HISTOGRAM_BOUNDS; i++) {
-            snprintf(bound, sizeof bound, "%g", (double)bounds_ms[i] / 1000);
+            snprintf(bound, sizeof bound, "%g", (double)histogram_bounds_ms[i] / 1000);
             metric_write(out, series[0], service, "le", bound, (double)(count += histogram->counts[i]));
         }
         metric_write(out, series[0], service, "le", "+Inf", (double)histogram->count);

@@ -6,6 +6,8 @@
 #define HISTOGRAM_BOUNDS 16
 #define STATUS_HUNG_UP 499
 
+extern const int64_t histogram_bounds_ms[HISTOGRAM_BOUNDS];
+
 struct histogram {
     uint64_t counts[HISTOGRAM_BOUNDS + 1], count;
     int64_t sum; /* in microseconds, which cannot overflow */

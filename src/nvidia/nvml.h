@@ -4,6 +4,7 @@
 #pragma once
 
 typedef struct nvmlDevice_st *nvmlDevice_t;
+typedef struct nvmlGpmSample_st *nvmlGpmSample_t;
 
 #define NVML_DEVICE_UUID_V2_BUFFER_SIZE 96
 #define NVML_DEVICE_NAME_V2_BUFFER_SIZE 96
@@ -11,6 +12,15 @@ typedef struct nvmlDevice_st *nvmlDevice_t;
 #define NVML_DEVICE_MIG_DISABLE 0
 #define NVML_DEVICE_MIG_ENABLE 1
 #define NVML_VALUE_NOT_AVAILABLE (-1)
+#define NVML_GPM_METRICS_GET_VERSION 1
+#define NVML_GPM_SUPPORT_VERSION 1
+
+#define nvmlClocksThrottleReasonGpuIdle 0x1LL
+#define nvmlClocksThrottleReasonSwPowerCap 0x4LL
+#define nvmlClocksThrottleReasonHwSlowdown 0x8LL
+#define nvmlClocksThrottleReasonSwThermalSlowdown 0x20LL
+#define nvmlClocksThrottleReasonHwThermalSlowdown 0x40LL
+#define nvmlClocksThrottleReasonHwPowerBrakeSlowdown 0x80LL
 
 /* The caller puts this in the version field of an nvmlMemory_v2_t. */
 #define nvmlMemory_v2 ((unsigned)sizeof(nvmlMemory_v2_t) | 2u << 24)
@@ -65,6 +75,74 @@ typedef struct {
     unsigned memory;
 } nvmlUtilization_t;
 
+typedef enum {
+    NVML_CLOCK_SM = 1,
+} nvmlClockType_t;
+
+typedef enum {
+    NVML_TEMPERATURE_GPU = 0,
+} nvmlTemperatureSensors_t;
+
+typedef enum {
+    NVML_GPU_UTILIZATION_SAMPLES = 1,
+} nvmlSamplingType_t;
+
+typedef enum {
+    NVML_VALUE_TYPE_UNSIGNED_INT = 1,
+} nvmlValueType_t;
+
+typedef union {
+    double dVal;
+    unsigned uiVal;
+} nvmlValue_t;
+
+typedef struct {
+    unsigned long long timeStamp;
+    nvmlValue_t sampleValue;
+} nvmlSample_t;
+
+typedef struct {
+    unsigned pid;
+    unsigned long long timeStamp;
+    unsigned smUtil;
+    unsigned memUtil;
+    unsigned encUtil;
+    unsigned decUtil;
+} nvmlProcessUtilizationSample_t;
+
+typedef enum {
+    NVML_GPM_METRIC_GRAPHICS_UTIL = 1,
+    NVML_GPM_METRIC_SM_UTIL = 2,
+    NVML_GPM_METRIC_ANY_TENSOR_UTIL = 5,
+    NVML_GPM_METRIC_PCIE_TX_PER_SEC = 20,
+    NVML_GPM_METRIC_PCIE_RX_PER_SEC = 21,
+} nvmlGpmMetricId_t;
+
+typedef struct {
+    unsigned version;
+    unsigned isSupportedDevice;
+} nvmlGpmSupport_t;
+
+typedef struct {
+    unsigned metricId;
+    nvmlReturn_t nvmlReturn;
+    double value;
+    struct {
+        char *shortName;
+        char *longName;
+        char *unit;
+    } metricInfo;
+} nvmlGpmMetric_t;
+
+/* NVIDIA's array grows from release to release, so a caller leaves room for far more than it asks for. */
+typedef struct {
+    unsigned version;
+    unsigned numMetrics;
+    nvmlGpmSample_t sample1;
+    nvmlGpmSample_t sample2;
+    nvmlGpmMetric_t metrics[];
+} nvmlGpmMetricsGet_t;
+
 /* X(symbol, parameters). Each returns an nvmlReturn_t, which is why nvmlErrorString stands apart. */
 // clang-format off
 #define NVML_FUNCTIONS(X) \
@@ -86,7 +164,25 @@ typedef struct {
     X(nvmlDeviceGetMigDeviceHandleByIndex, (nvmlDevice_t device, unsigned index, nvmlDevice_t *instance)) \
     X(nvmlDeviceGetUtilizationRates, (nvmlDevice_t device, nvmlUtilization_t *utilization)) \
     X(nvmlDeviceGetEncoderUtilization, (nvmlDevice_t device, unsigned *percent, unsigned *period_us)) \
-    X(nvmlDeviceGetDecoderUtilization, (nvmlDevice_t device, unsigned *percent, unsigned *period_us))
+    X(nvmlDeviceGetDecoderUtilization, (nvmlDevice_t device, unsigned *percent, unsigned *period_us)) \
+    X(nvmlDeviceGetSamples, (nvmlDevice_t device, nvmlSamplingType_t type, unsigned long long after_us, \
+                             nvmlValueType_t *value_type, unsigned *count, nvmlSample_t *samples)) \
+    X(nvmlDeviceGetProcessUtilization, (nvmlDevice_t device, nvmlProcessUtilizationSample_t *samples, \
+                                        unsigned *count, unsigned long long after_us)) \
+    X(nvmlDeviceGetPowerUsage, (nvmlDevice_t device, unsigned *milliwatts)) \
+    X(nvmlDeviceGetEnforcedPowerLimit, (nvmlDevice_t device, unsigned *milliwatts)) \
+    X(nvmlDeviceGetClockInfo, (nvmlDevice_t device, nvmlClockType_t type, unsigned *mhz)) \
+    X(nvmlDeviceGetMaxClockInfo, (nvmlDevice_t device, nvmlClockType_t type, unsigned *mhz)) \
+    X(nvmlDeviceGetTemperature, (nvmlDevice_t device, nvmlTemperatureSensors_t sensor, unsigned *celsius)) \
+    X(nvmlDeviceGetCurrentClocksThrottleReasons, (nvmlDevice_t device, unsigned long long *reasons)) \
+    X(nvmlDeviceGetGpuInstanceId, (nvmlDevice_t instance, unsigned *id)) \
+    X(nvmlDeviceGetDeviceHandleFromMigDeviceHandle, (nvmlDevice_t instance, nvmlDevice_t *device)) \
+    X(nvmlGpmQueryDeviceSupport, (nvmlDevice_t device, nvmlGpmSupport_t *support)) \
+    X(nvmlGpmSampleAlloc, (nvmlGpmSample_t *sample)) \
+    X(nvmlGpmSampleFree, (nvmlGpmSample_t sample)) \
+    X(nvmlGpmSampleGet, (nvmlDevice_t device, nvmlGpmSample_t sample)) \
+    X(nvmlGpmMigSampleGet, (nvmlDevice_t device, unsigned instance, nvmlGpmSample_t sample)) \
+    X(nvmlGpmMetricsGet, (nvmlGpmMetricsGet_t *request))
 // clang-format on
 
 #define NVML_DECLARE(name, parameters) __attribute__((visibility("default"))) nvmlReturn_t name parameters;

@@ -8,6 +8,7 @@
 #include "preload/polls.h"
 #include "preload/pool.h"
 #include "preload/room.h"
+#include "preload/tally.h"
 #include "preload/transfer.h"
 
 #include <errno.h>
@@ -15,6 +16,7 @@
 #include <sys/eventfd.h>
 
 #define TICK (25 * MILLISECOND)
+#define LONGEST_TICK (10 * TICK) /* after more, the gate has been shut or the process stopped */
 #define RECONNECT_INTERVAL (100 * MILLISECOND)
 
 /* Those that came with the present command. */
@@ -56,6 +58,7 @@ static void watch_activity(void)
         /* A poll that lasts is a wait for the GPU's work. */
         bool active = survey.work != work || survey.working || survey.poll_stuck;
         self.quiet_since = active ? NEVER : self.quiet_since == NEVER ? surveyed : self.quiet_since;
+        tally_add(&survey, active ? earlier(now - surveyed, LONGEST_TICK) : 0);
         if (!active)
             pool_settle();
     } else if (self.in_driver && survey.poll_stuck) {
@@ -148,6 +151,9 @@ static void obey(struct command *command)
     case NOTICE_TRIM:
         if (!self.in_driver && !self.captures && !self.exiting)
             pool_trim_driver();
+        break;
+    case NOTICE_TALLY:
+        tally_attach(received[0]);
         break;
     case NOTICE_WAITING:
         command->text[REASON_SIZE - 1] = '\0';

@@ -20,6 +20,20 @@ struct stack_words {
 typedef uint64_t any_function(PARAMETERS);
 any_function call_dispatch;
 
+/* A smaller copy costs its round trip and not its bytes, as when a program reads back one number. */
+#define LARGE_COPY (64 * KIB)
+
+static inline void note_work(enum call_kind kind, uint64_t third_argument)
+{
+    if (kind == CALL_LAUNCH) {
+        gate_count(&thread.slot->launches);
+    } else if (kind == CALL_COPY || kind == CALL_HAUL) {
+        bool large = kind == CALL_HAUL || third_argument >= LARGE_COPY;
+        thread.slot->copied |= large;
+        gate_await(large ? AWAITS_COPY : AWAITS_SYNC);
+    }
+}
+
 /* The words above a short argument list belong to the caller's frame. */
 __attribute__((no_sanitize_address)) uint64_t call_dispatch(PARAMETERS)
 {
@@ -37,12 +51,21 @@ __attribute__((no_sanitize_address)) uint64_t call_dispatch(PARAMETERS)
     thread.entry = entry;
     if (rule->kind >= CALL_POLL) {
         gate_poll_begin();
-        result = rule->kind == CALL_SETTLED && self.in_driver ? CUDA_SUCCESS : function(ARGUMENTS);
+        if (rule->kind == CALL_SETTLED) {
+            gate_await(thread.slot->copied ? AWAITS_COPY : AWAITS_SYNC);
+            result = self.in_driver ? CUDA_SUCCESS : function(ARGUMENTS);
+            thread.slot->copied &= (CUresult)result == CUDA_ERROR_NOT_READY;
+            gate_await(AWAITS_NOTHING);
+        } else {
+            result = function(ARGUMENTS);
+        }
         gate_poll_end();
     } else {
         gate_enter();
+        note_work(rule->kind, c);
         result = function(ARGUMENTS);
-        if (rule->kind == CALL_GROWS && (CUresult)result == CUDA_ERROR_OUT_OF_MEMORY) {
+        gate_await(AWAITS_NOTHING);
+        if ((CUresult)result == CUDA_ERROR_OUT_OF_MEMORY && (rule->kind == CALL_GROWS || rule->kind == CALL_LAUNCH)) {
             struct room room = room_guess();
             while (room_wait(&room, (CUresult)result))
                 result = function(ARGUMENTS);

@@ -16,6 +16,7 @@ static void slot_return(void *value)
     /* A cancelled thread leaves in the middle of its call. */
     slot->work += slot->work & 1;
     slot->polls += slot->polls & 1;
+    slot->awaited = AWAITS_NOTHING;
     thread.slot = NULL;
     slot->taken = false;
 }
@@ -104,6 +105,8 @@ struct gate_survey gate_survey(void)
     for (struct gate_slot *slot = slots; slot; slot = slot->next) {
         uint64_t work = slot->work, polls = slot->polls;
         survey.work += work;
+        survey.launches += slot->launches;
+        survey.awaited |= slot->awaited;
         survey.working |= work & 1;
         survey.polling |= polls & 1;
         survey.poll_stuck |= (polls & 1) && polls == slot->polls_seen;

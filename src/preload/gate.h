@@ -18,9 +18,14 @@ enum gate_state {
     GATE_CLOSED, /* calls wait */
 };
 
+enum awaited { AWAITS_NOTHING, AWAITS_COPY = 1 << 0, AWAITS_SYNC = 1 << 1 };
+
 struct gate_slot {
     _Alignas(64) _Atomic uint64_t work;
     _Atomic uint64_t polls;
+    _Atomic uint64_t launches;
+    _Atomic enum awaited awaited;
+    bool copied;         /* it has begun a large copy since it last waited for the GPU */
     uint64_t polls_seen; /* the agent's */
     atomic_bool taken;
     struct gate_slot *next;
@@ -62,6 +67,11 @@ static inline void gate_leave(void)
     gate_count(&thread.slot->work);
 }
 
+static inline void gate_await(enum awaited awaited)
+{
+    atomic_store_explicit(&thread.slot->awaited, awaited, memory_order_relaxed);
+}
+
 static inline void gate_poll_begin(void)
 {
     gate_count(&gate_slot()->polls);
@@ -90,6 +100,8 @@ void gate_raise_epoch(void);
 
 struct gate_survey {
     uint64_t work; /* changes whenever a thread enters or leaves */
+    uint64_t launches;
+    unsigned awaited; /* by any thread */
     bool working;
     bool polling;
     bool poll_stuck; /* a thread is in the same poll as at the last survey */

@@ -34,9 +34,9 @@
     X(cuCtxGetDevice_v2, CALL_POLL, 13000, hook_get_device_v2) \
     X(cuCtxEnablePeerAccess, CALL_WORK, 4000, hook_peer_enable) \
     X(cuCtxDisablePeerAccess, CALL_WORK, 4000, hook_peer_disable) \
-    X(cuMemcpy, CALL_WORK, 4000, hook_copy) \
+    X(cuMemcpy, CALL_COPY, 4000, hook_copy) \
     X(cuMemcpyDtoD_v2, CALL_WORK, 3020, hook_copy) \
-    X(cuMemcpyAsync, CALL_WORK, 4000, hook_copy_async) \
+    X(cuMemcpyAsync, CALL_COPY, 4000, hook_copy_async) \
     X(cuMemcpyDtoDAsync_v2, CALL_WORK, 3020, hook_copy_async) \
     X(cuMemAlloc_v2, CALL_WORK, 3020, hook_alloc) \
     X(cuMemAllocPitch_v2, CALL_WORK, 3020, hook_alloc_pitch) \

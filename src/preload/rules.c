@@ -46,14 +46,15 @@ static const struct rule rules[] = {
     RULE(CALL_POLL, "cuMemHostUnregister"),
 
     /* Code is loaded on first use, and a launch may enlarge the threads' local memory. */
-    RULE(CALL_GROWS, "cuLaunch*"),
+    RULE(CALL_GROWS, "cuLaunchHostFunc"),
+    RULE(CALL_LAUNCH, "cuLaunch*"),
     RULE(CALL_GROWS, "cuModule*"),
     RULE(CALL_GROWS, "cuLibrary*"),
     RULE(CALL_GROWS, "cuKernel*"),
     RULE(CALL_GROWS, "cuFunc*"),
     RULE(CALL_GROWS, "cuGraphInstantiate*"),
     RULE(CALL_GROWS, "cuGraphExecUpdate"),
-    RULE(CALL_GROWS, "cuGraphLaunch"),
+    RULE(CALL_LAUNCH, "cuGraphLaunch"),
     RULE(CALL_GROWS, "cuGraphUpload"),
     RULE(CALL_GROWS, "cuArrayCreate"),
     RULE(CALL_GROWS, "cuArray3DCreate"),
@@ -61,6 +62,10 @@ static const struct rule rules[] = {
     RULE(CALL_GROWS, "cuStreamCreate*"),
     RULE(CALL_GROWS, "cuEventCreate"),
     RULE(CALL_GROWS, "cuCtxSetLimit"),
+
+    RULE(CALL_COPY, "cuMemcpyHtoD*"),
+    RULE(CALL_COPY, "cuMemcpyDtoH*"),
+    RULE(CALL_HAUL, "cuMemcpy*"),
 
     MARK(LIMIT_RDMA, "cuMemGetHandleForAddressRange"),
     MARK(LIMIT_GRAPHICS, "cuGraphics*"),

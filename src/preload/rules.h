@@ -5,7 +5,10 @@
 
 enum call_kind {
     CALL_WORK,    /* may touch device memory */
+    CALL_COPY,    /* work that copies as many bytes as its third argument says */
+    CALL_HAUL,    /* any other copy */
     CALL_GROWS,   /* work for which the driver may allocate; it is tried again when room has been made */
+    CALL_LAUNCH,  /* the same, and it starts kernels */
     CALL_MARKS,   /* work whose success puts a limit on the process */
     CALL_POLL,    /* touches no device memory, so it neither wakes the workload nor keeps it awake */
     CALL_SETTLED, /* a poll that asks whether the GPU is done; in a released process the answer is yes */

@@ -10,6 +10,7 @@
 #include "preload/lend.h"
 #include "preload/link.h"
 #include "preload/room.h"
+#include "preload/tally.h"
 #include "preload/transfer.h"
 #include "preload/visible.h"
 
@@ -146,6 +147,8 @@ static void on_exit_begin(void)
         return;
     self_lock();
     self.exiting = true;
+    struct gate_survey survey = gate_survey();
+    tally_add(&survey, 0);
     /* Borrowers may go on using our memory after we are gone, but only if they have it mapped. */
     if (lend_outstanding() && gate_state == GATE_CLOSED) {
         gate_enter_locked();

@@ -63,7 +63,8 @@ struct subject {
     const char *host;
     const char
         *name; /* a GPU's model; a holder's command, workload or pod; the workload or pod that a server runs in */
-    const char *team;  /* or namespace */
+    const char *team; /* or namespace */
+    const char *user;
     const char *index; /* of a GPU, on its host */
     const char *kind_of_server;
     double share; /* of a board, for a MIG instance */

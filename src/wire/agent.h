@@ -59,6 +59,7 @@ enum report_flag {
     REPORT_OPEN = 1 << 8,             /* calls pass, and no save so far will be relied on */
     REPORT_WANTS_COMPACTION = 1 << 9, /* a call waits for a park and a resume to close the holes in its memory */
     REPORT_FOLLOWS_MOVES = 1 << 10,   /* it reads its GPUs' UUIDs again at COMMAND_FROM_DRIVER */
+    REPORT_TALLIES = 1 << 11,         /* it understands NOTICE_TALLY */
 };
 
 struct device_report {
@@ -114,6 +115,15 @@ enum command_kind {
     NOTICE_PREPARE,    /* send the image to the movers, which will pin it */
     NOTICE_TRIM,       /* someone is short of memory: give up what pools and graphs keep for reuse */
     NOTICE_WAITING,    /* `text` is for the program's stderr */
+    NOTICE_TALLY,      /* the one descriptor is of a `struct call_tally`, to keep up from now on */
+};
+
+/* Shared memory, so that a process at work need not wake the daemon. Times are in nanoseconds, and are sampled. */
+struct call_tally {
+    _Atomic uint64_t launches;
+    _Atomic uint64_t active;  /* it was making calls that need the GPU, or waiting for it */
+    _Atomic uint64_t copying; /* a thread was in a large copy, or waiting for the GPU after one */
+    _Atomic uint64_t syncing; /* a thread was waiting for the GPU otherwise */
 };
 
 struct command {

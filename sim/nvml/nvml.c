@@ -1,8 +1,7 @@
 /*
  * The simulated libnvidia-ml.so.1. It only reads the board, so it needs no CUDA and keeps working after a fork.
  */
-#include "nvidia/nvml.h"
-#include "common/board.h"
+#include "calls.h"
 #include "common/faults.h"
 
 #include <limits.h>
@@ -10,15 +9,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-
-/* No pid reaches this, so a hidden pid never names a real process. */
-#define PID_LIMIT (1 << 22)
-#define CODEC_PERIOD_US 167000
-
-struct nvmlDevice_st {
-    unsigned card;
-    bool instance;
-};
 
 static struct nvmlDevice_st devices[2][MAX_CARDS];
 static pthread_mutex_t users_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -40,8 +30,7 @@ static nvmlReturn_t intercept(const char *symbol)
     return fault.error;
 }
 
-/* The start of every call but nvmlInit_v2. */
-static nvmlReturn_t admit(const char *symbol, bool valid_arguments)
+nvmlReturn_t admit(const char *symbol, bool valid_arguments)
 {
     nvmlReturn_t result = intercept(symbol);
     if (result)
@@ -51,7 +40,7 @@ static nvmlReturn_t admit(const char *symbol, bool valid_arguments)
     return valid_arguments ? NVML_SUCCESS : NVML_ERROR_INVALID_ARGUMENT;
 }
 
-static bool is_device(nvmlDevice_t device)
+bool is_device(nvmlDevice_t device)
 {
     for (unsigned card = 0; card < settings.cards; card++)
         if (device == &devices[false][card] || device == &devices[true][card])
@@ -59,7 +48,7 @@ static bool is_device(nvmlDevice_t device)
     return false;
 }
 
-static bool is_card(nvmlDevice_t device)
+bool is_card(nvmlDevice_t device)
 {
     return is_device(device) && !device->instance;
 }
@@ -249,7 +238,7 @@ nvmlReturn_t nvmlDeviceGetComputeRunningProcesses_v3(nvmlDevice_t device, unsign
     unsigned instance = settings.mode == MODE_MIG ? 0 : UINT_MAX;
     for (size_t i = 0; i < found && !result; i++) {
         processes[i] = (nvmlProcessInfo_t){
-            .pid = usage[i].pid + (settings.hide_pids ? PID_LIMIT : 0),
+            .pid = shown_pid(usage[i].pid),
             .usedGpuMemory = usage[i].used,
             .gpuInstanceId = instance,
             .computeInstanceId = instance,
@@ -298,35 +287,19 @@ nvmlReturn_t nvmlDeviceGetMigDeviceHandleByIndex(nvmlDevice_t device, unsigned i
     return NVML_SUCCESS;
 }
 
-static nvmlReturn_t admit_utilization(const char *symbol, bool valid_arguments)
+nvmlReturn_t nvmlDeviceGetGpuInstanceId(nvmlDevice_t instance, unsigned *id)
 {
-    return admit(symbol, valid_arguments) ?: settings.mode == MODE_MIG ? NVML_ERROR_NOT_SUPPORTED : NVML_SUCCESS;
+    nvmlReturn_t result = admit(__func__, is_device(instance) && id);
+    if (result || !instance->instance)
+        return result ?: NVML_ERROR_NOT_SUPPORTED;
+    *id = 0;
+    return NVML_SUCCESS;
 }
 
-nvmlReturn_t nvmlDeviceGetUtilizationRates(nvmlDevice_t device, nvmlUtilization_t *utilization)
+nvmlReturn_t nvmlDeviceGetDeviceHandleFromMigDeviceHandle(nvmlDevice_t instance, nvmlDevice_t *device)
 {
-    nvmlReturn_t result = admit_utilization(__func__, is_device(device) && utilization);
+    nvmlReturn_t result = admit(__func__, is_device(instance) && instance->instance && device);
     if (!result)
-        utilization->gpu = utilization->memory = board_busy_percent(device->card);
+        *device = &devices[false][instance->card];
     return result;
-}
-
-static nvmlReturn_t idle_codec(const char *symbol, nvmlDevice_t device, unsigned *percent, unsigned *period_us)
-{
-    nvmlReturn_t result = admit_utilization(symbol, is_device(device) && percent && period_us);
-    if (!result) {
-        *percent = 0;
-        *period_us = CODEC_PERIOD_US;
-    }
-    return result;
-}
-
-nvmlReturn_t nvmlDeviceGetEncoderUtilization(nvmlDevice_t device, unsigned *percent, unsigned *period_us)
-{
-    return idle_codec(__func__, device, percent, period_us);
-}
-
-nvmlReturn_t nvmlDeviceGetDecoderUtilization(nvmlDevice_t device, unsigned *percent, unsigned *period_us)
-{
-    return idle_codec(__func__, device, percent, period_us);
 }

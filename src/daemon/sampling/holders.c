@@ -1,0 +1,226 @@
+#include "daemon/sampling/holders.h"
+
+#include <sys/stat.h>
+
+/* The inode of the host's PID namespace, which the kernel fixes. */
+#define HOST_NAMESPACE 0xeffffffc
+
+struct search {
+    struct sample *sample;
+    size_t gpu, first; /* holder of this GPU */
+    const struct census *census;
+    const struct card_processes *processes;
+    unsigned hidden; /* of gpudoze's processes */
+
+    /* What NVML says of PIDs that we cannot place. */
+    unsigned unplaced;
+    double unplaced_memory;
+};
+
+#define HOLDERS_EACH(item, search)                                                                             \
+    for (struct holder *item = (search)->sample->holders.size                                                  \
+                                   ? BUFFER_ITEMS(&(search)->sample->holders, struct holder) + (search)->first \
+                                   : NULL;                                                                     \
+         (item) && (char *)(item) < (search)->sample->holders.bytes + (search)->sample->holders.size; (item)++)
+
+static struct holder *add_holder(struct search *search)
+{
+    struct holder *holder = BUFFER_PUSH(&search->sample->holders, struct holder);
+    *holder = (struct holder){.gpu = search->gpu, .uid = NO_USER};
+    gauges_clear(holder->gauges);
+    holder->gauges[GAUGE_ALLOCATED] = 1;
+    return holder;
+}
+
+static bool is_listed(const struct search *search, pid_t pid)
+{
+    for (unsigned i = 0; i < search->processes->users.count; i++)
+        if (search->processes->users.items[i].pid == (unsigned)pid)
+            return true;
+    return false;
+}
+
+/* A process may have several samples. */
+static double weight_of(const struct search *search, pid_t pid)
+{
+    double weight = 0;
+    for (unsigned i = 0; i < search->processes->use_count; i++)
+        if (search->processes->uses[i].pid == (unsigned)pid && search->processes->uses[i].smUtil <= 100)
+            weight += search->processes->uses[i].smUtil;
+    return weight;
+}
+
+static void add_process(const struct search *search, struct holder *holder, pid_t pid)
+{
+    uint64_t bytes;
+    double *memory = &holder->gauges[GAUGE_MEMORY];
+    if (card_user_bytes(&search->processes->users, pid, &bytes))
+        *memory = (isnan(*memory) ? 0 : *memory) + (double)bytes;
+    holder->weight += weight_of(search, pid);
+}
+
+static void add_workload(struct search *search, const struct census_workload *workload)
+{
+    const struct gpu_takings *taken = &workload->takings.gpus[search->gpu];
+    bool stood = taken->spent[STANDING_HOLDS] || taken->spent[STANDING_WAITS] || taken->spent[STANDING_ASLEEP];
+    bool listed = false;
+    BUFFER_EACH (const struct taken_process, process, &workload->takings.processes)
+        listed |= is_listed(search, process->pid);
+    if (!stood && (!listed || workload->preloaded))
+        return;
+    struct holder *holder = add_holder(search);
+    holder->is_workload = true;
+    holder->preloaded = workload->preloaded;
+    holder->id = workload->id;
+    holder->pid = workload->root;
+    holder->uid = workload->uid;
+    holder->takings = &workload->takings;
+    snprintf(holder->key, sizeof holder->key, "%s%s%s", workload->team, *workload->team ? "/" : "", workload->name);
+    snprintf(holder->name, sizeof holder->name, "%s", *workload->service ? workload->service : workload->name);
+    snprintf(holder->team, sizeof holder->team, "%s", workload->team);
+
+    double length = (double)(search->census->end - search->census->start), *gauges = holder->gauges;
+    gauges[GAUGE_ALLOCATED] = stood ? share_of((double)taken->spent[STANDING_HOLDS], length) : 1;
+    gauges[GAUGE_WAITING] = share_of((double)taken->spent[STANDING_WAITS], length);
+    gauges[GAUGE_ASLEEP] = share_of((double)taken->spent[STANDING_ASLEEP], length);
+    if (taken->tallied)
+        gauges[GAUGE_LAUNCHES] = taken->launches;
+    BUFFER_EACH (const struct taken_process, process, &workload->takings.processes) {
+        add_process(search, holder, process->pid);
+        bool hidden = (process->gpus >> search->gpu & 1) && !is_listed(search, process->pid) &&
+                      weight_of(search, process->pid) <= 0;
+        holder->hidden += hidden;
+        search->hidden += hidden && !process->ended;
+    }
+    if (holder->hidden || isnan(gauges[GAUGE_MEMORY]))
+        gauges[GAUGE_MEMORY] = (double)taken->memory;
+}
+
+static bool is_gpudozes(const struct search *search, pid_t pid)
+{
+    BUFFER_EACH (const struct census_workload, workload, &search->census->workloads)
+        BUFFER_EACH (const struct taken_process, process, &workload->takings.processes)
+            if (process->pid == pid)
+                return true;
+    return pid == search->census->movers[search->gpu];
+}
+
+/* In a container, the process that has a host's PID here is most likely another. */
+static bool identify(pid_t pid, struct process_info *info)
+{
+    struct stat namespace;
+    return process_inspect(pid, info) && info->leader == pid &&
+           ((stat("/proc/self/ns/pid", &namespace) == 0 && namespace.st_ino == HOST_NAMESPACE) ||
+            process_may_map(pid, "libcuda.so"));
+}
+
+static void add_outsider(struct search *search, pid_t pid)
+{
+    struct process_info info;
+    bool seen = identify(pid, &info);
+    uint64_t bytes;
+    if (!seen && search->hidden) {
+        search->unplaced++;
+        search->unplaced_memory += card_user_bytes(&search->processes->users, pid, &bytes) ? (double)bytes : 0;
+        return;
+    }
+    struct holder *holder = add_holder(search);
+    snprintf(holder->key, sizeof holder->key, "%d%s%s", pid, seen ? " " : "", seen ? info.command : "");
+    snprintf(holder->name, sizeof holder->name, "host process %d", pid);
+    if (seen) {
+        snprintf(holder->name, sizeof holder->name, "%s", info.command);
+        holder->pid = pid;
+        holder->uid = info.uid;
+    }
+    add_process(search, holder, pid);
+}
+
+static double activity(const struct holder *holder)
+{
+    return holder->takings ? holder->takings->gpus[holder->gpu].active : 0;
+}
+
+/* Shares the weight that no PID of ours explains among the workloads that are hidden, and whoever else must be there.
+ */
+static void share_unplaced(struct search *search, double weight)
+{
+    double memory = 0, active = 0, processes_active = 0, samples = 0;
+    HOLDERS_EACH (holder, search) {
+        memory += holder->hidden ? holder->gauges[GAUGE_MEMORY] : 0;
+        active += holder->hidden ? activity(holder) : 0;
+        processes_active += activity(holder) > 0 ? holder->hidden : 0;
+    }
+    for (unsigned i = 0; i < search->processes->users.count; i++) {
+        pid_t pid = (pid_t)search->processes->users.items[i].pid;
+        samples += !is_gpudozes(search, pid) && weight_of(search, pid) > 0;
+    }
+    HOLDERS_EACH (holder, search)
+        samples -= !holder->is_workload && holder->weight > 0;
+    bool strangers = search->unplaced > search->hidden;
+    double ours = active <= 0 ? 0 : strangers && samples > 0 ? share_of(processes_active, samples) : 1;
+    HOLDERS_EACH (holder, search)
+        if (holder->hidden)
+            holder->weight += weight * ours * share_of(activity(holder), active);
+    if (strangers) {
+        struct holder *holder = add_holder(search);
+        strcpy(holder->key, "unseen");
+        strcpy(holder->name, "processes outside this container");
+        holder->gauges[GAUGE_MEMORY] = fmax(search->unplaced_memory - memory, 0);
+        holder->weight = weight * (1 - ours);
+    }
+}
+
+/* With no figures for processes, the time is the workloads' only if nobody else may have used it. */
+static void share_by_activity(struct search *search, double busy)
+{
+    double active = 0;
+    unsigned silent = 0;
+    HOLDERS_EACH (holder, search) {
+        active += activity(holder);
+        silent += isnan(holder->gauges[GAUGE_LAUNCHES]) && holder->gauges[GAUGE_ALLOCATED] > 0;
+    }
+    HOLDERS_EACH (holder, search) {
+        bool is_silent = isnan(holder->gauges[GAUGE_LAUNCHES]) && holder->gauges[GAUGE_ALLOCATED] > 0;
+        holder->gauges[GAUGE_BUSY] = is_silent               ? (silent == 1 && active <= 0 ? busy : NAN)
+                                     : activity(holder) <= 0 ? 0
+                                     : silent                ? NAN
+                                                             : busy * share_of(activity(holder), active);
+    }
+}
+
+static void share_busy(struct search *search)
+{
+    const double *gauges = search->sample->gpus[search->gpu].gauges;
+    double busy = isnan(gauges[GAUGE_BUSY]) ? gauges[GAUGE_ENGINE] : gauges[GAUGE_BUSY], all = 0, placed = 0;
+    for (unsigned i = 0; i < search->processes->use_count; i++)
+        all += search->processes->uses[i].smUtil <= 100 ? search->processes->uses[i].smUtil : 0;
+    HOLDERS_EACH (holder, search)
+        placed += holder->weight;
+    share_unplaced(search, fmax(all - placed - weight_of(search, search->census->movers[search->gpu]), 0));
+    if (busy > 0 && all <= 0)
+        share_by_activity(search, busy);
+    else
+        HOLDERS_EACH (holder, search)
+            holder->gauges[GAUGE_BUSY] = busy * share_of(holder->weight, all);
+}
+
+void holders_find(struct sample *sample, size_t gpu, const struct census *census,
+                  const struct card_processes *processes)
+{
+    struct search search = {sample, gpu, BUFFER_COUNT(&sample->holders, struct holder), census, .processes = processes};
+    search.hidden = census->movers[gpu] && !is_listed(&search, census->movers[gpu]);
+    BUFFER_EACH (const struct census_workload, workload, &census->workloads)
+        add_workload(&search, workload);
+    for (unsigned i = 0; i < processes->users.count; i++)
+        if (!is_gpudozes(&search, (pid_t)processes->users.items[i].pid))
+            add_outsider(&search, (pid_t)processes->users.items[i].pid);
+    share_busy(&search);
+
+    double allocated = 0, *gauges = sample->gpus[gpu].gauges;
+    HOLDERS_EACH (holder, &search)
+        allocated += holder->gauges[GAUGE_ALLOCATED];
+    /* In a container NVML may list nobody, and it never lists a graphics program here. */
+    bool surely_free = processes->listed &&
+                       (processes->users.count || gauges[GAUGE_MEMORY] < (double)node.cards.items[gpu].total / 50);
+    gauges[GAUGE_ALLOCATED] = allocated > 0 || surely_free ? fmin(allocated, 1) : NAN;
+}

@@ -1,0 +1,32 @@
+#include "preload/tally.h"
+
+#include "wire/agent.h"
+
+#include <sys/mman.h>
+
+static struct call_tally *tally;
+static uint64_t launches;
+
+void tally_attach(int fd)
+{
+    /* What it has launched while it had no daemon belongs to time that nobody has observed. */
+    if (tally) {
+        munmap(tally, sizeof *tally);
+        launches = gate_survey().launches;
+    }
+    void *memory = mmap(NULL, sizeof *tally, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    tally = memory == MAP_FAILED ? NULL : memory;
+    if (tally)
+        madvise(tally, sizeof *tally, MADV_DONTFORK);
+}
+
+void tally_add(const struct gate_survey *survey, int64_t active)
+{
+    if (!tally)
+        return;
+    tally->launches += survey->launches - launches;
+    launches = survey->launches;
+    tally->active += (uint64_t)active;
+    if (survey->awaited)
+        *(survey->awaited & AWAITS_COPY ? &tally->copying : &tally->syncing) += (uint64_t)active;
+}

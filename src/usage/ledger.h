@@ -1,0 +1,47 @@
+/*
+ * The ledger: usage in one SQLite file. docs/ledger.md has its tables.
+ *
+ * Every later release must read what this one writes. So kinds and gauges are stored by name, and a subject's facts as
+ * JSON; a reader passes over names that it does not know, and additions need no new format. Everything here may block.
+ */
+#pragma once
+
+#include "base/error.h"
+#include "usage/usage.h"
+
+#include <limits.h>
+
+/* Rows are this long until they are rolled up. */
+#define LEDGER_ROW (10 * SECOND)
+
+/* Where this installation keeps it. The installation must have been settled. */
+void ledger_locate(char path[static PATH_MAX]);
+
+/* By the start of a file. */
+bool ledger_recognise(struct span start);
+
+/* Both keep what they could read of a damaged one, and say so in the origin. */
+int ledger_read(const char *path, struct usage *usage, struct origin *origin, struct error *err);
+int ledger_read_bytes(struct span bytes, struct usage *usage, struct origin *origin, struct error *err);
+
+struct ledger;
+
+/* For writing; makes it if need be. These all fail with EBADMSG if it is damaged, and ENOTSUP if it is too new. */
+int ledger_open(const char *path, struct ledger **ledger, struct error *err);
+void ledger_close(struct ledger **ledger);
+
+/* What has been observed between two times. */
+struct ledger_entry {
+    struct usage *usage;
+    int64_t start, end;
+    bool simulated;
+};
+
+/* Stores all or nothing. */
+int ledger_add(struct ledger *ledger, const struct ledger_entry *entry, struct error *err);
+
+/* Rolls up what has aged, and drops what is older than `retention`, which may be NEVER. */
+int ledger_tidy(struct ledger *ledger, int64_t now, int64_t retention, struct error *err);
+
+/* Writes to `fd` a ledger without other users' subjects. A user may have been recorded under either name. */
+int ledger_extract(struct ledger *ledger, const char *user, const char *alias, int fd, struct error *err);
