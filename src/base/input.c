@@ -113,7 +113,7 @@ static int read_head(struct input *input, struct error *err)
             return -1;
     }
     struct span head = input_ahead(input);
-    if (memchr(head.bytes, '\0', lesser(head.size, BINARY_WITHIN)))
+    if (memchr(head.bytes, '\0', lesser(head.size, BINARY_WITHIN)) && !span_starts(head, SQLITE_MARK))
         return error_set(err, EILSEQ, "%s is not text; unpack it, or save it as CSV in UTF-8", input->name);
     input->newline = !memchr(head.bytes, '\n', head.size) && memchr(head.bytes, '\r', head.size) ? '\r' : '\n';
     input->at = span_starts(head, UTF8_BOM) ? strlen(UTF8_BOM) : 0;

@@ -11,6 +11,9 @@
 
 #include <iconv.h>
 
+/* The one binary format that is let through. */
+#define SQLITE_MARK "SQLite format 3"
+
 #define INPUT_LONGEST_LINE MIB
 
 /* How many bytes past the text may be read, so that scans can take long strides. */

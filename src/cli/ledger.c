@@ -11,7 +11,7 @@ static int read_extract(int fd, struct usage *usage, struct origin *origin, stru
 {
     AUTO(buffer_free) struct buffer bytes = {0};
     lseek(fd, 0, SEEK_SET);
-    origin->note = "other users' workloads are left out";
+    origin->note = "Other users' workloads are left out.";
     return file_read_all(fd, 2 * GIB, &bytes, err) < 0 ? -1
                                                        : ledger_read_bytes(buffer_span(&bytes), usage, origin, err);
 }
@@ -45,9 +45,12 @@ int own_ledger_read(struct usage *usage, struct error *err)
     struct origin *origin = usage_origin(usage, extract < 0 ? path : "the daemon's ledger");
     if ((extract < 0 ? ledger_read(path, usage, origin, err) : read_extract(extract, usage, origin, err)) < 0)
         return error_wrap(err, "cannot read %s", origin->name);
+    if (!origin->rows)
+        return error_set(err, ENODATA, "%.200s has nothing for that time%s%s", origin->name, trouble ? ": " : "",
+                         trouble ? trouble : "");
     AUTO(buffer_free) struct buffer note = {0};
     if (trouble) {
-        buffer_printf(&note, "the latest samples are not in it: %s", trouble);
+        buffer_printf(&note, "The latest samples are not in it: %s.", trouble);
         origin->note = arena_copy(usage->arena, buffer_span(&note));
     }
     return 0;

@@ -3,6 +3,7 @@
 #include "base/price.h"
 #include "base/units.h"
 #include "cli/command.h"
+#include "cli/ledger.h"
 #include "cli/progress.h"
 #include "sources/source.h"
 
@@ -79,7 +80,7 @@ static bool input_is_piped(void)
 static int read_inputs(char **places, const struct source_options *options, struct usage *usage, struct error *err)
 {
     if (!*places)
-        return input_is_piped() ? sources_read(usage, "-", options, err) : error_set(err, ENODATA, "give a log");
+        return input_is_piped() ? sources_read(usage, "-", options, err) : own_ledger_read(usage, err);
     for (; *places; places++)
         if (sources_read(usage, *places, options, err) < 0)
             return -1;

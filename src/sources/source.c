@@ -7,14 +7,11 @@
 #include <sys/stat.h>
 #include <xxhash.h>
 
-extern const struct format smi_csv_format;
+extern const struct format ledger_format, smi_csv_format;
 
 /* Of those that an input is equally like, the first reads it. */
 static const struct format *const formats[] = {
-    &prometheus_json_format,
-    &prometheus_text_format,
-    &smi_csv_format,
-    NULL,
+    &ledger_format, &prometheus_json_format, &prometheus_text_format, &smi_csv_format, NULL,
 };
 
 static const struct format *find_format(struct span head)

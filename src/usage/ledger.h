@@ -17,9 +17,6 @@
 /* Where this installation keeps it. The installation must have been settled. */
 void ledger_locate(char path[static PATH_MAX]);
 
-/* By the start of a file. */
-bool ledger_recognise(struct span start);
-
 /* Both keep what they could read of a damaged one, and say so in the origin. */
 int ledger_read(const char *path, struct usage *usage, struct origin *origin, struct error *err);
 int ledger_read_bytes(struct span bytes, struct usage *usage, struct origin *origin, struct error *err);

@@ -18,11 +18,6 @@ struct source {
     struct track *track;
 };
 
-bool ledger_recognise(struct span start)
-{
-    return span_starts(start, "SQLite format 3");
-}
-
 static struct span text_at(sqlite3_stmt *row, int column)
 {
     const char *text = (const char *)sqlite.column_text(row, column);
@@ -159,7 +154,7 @@ static int read_all(sqlite3 *database, struct usage *usage, struct origin *origi
     int result = read_sources(&reader, err) < 0 ? -1 : read_cells(&reader, err);
     buffer_free(&reader.sources);
     if (result < 0 && err->code == EBADMSG && origin->rows) {
-        origin->note = "it is damaged, and what follows the damage is left out; sqlite3's .recover may save more";
+        origin->note = "It is damaged, and what follows the damage is left out. sqlite3's .recover may save more.";
         return 0;
     }
     return result;

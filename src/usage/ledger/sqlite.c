@@ -52,7 +52,7 @@ int database_format(sqlite3 *database, struct error *err)
         return (int)format;
     if (database_number(database, "SELECT count(*) FROM sqlite_master", &objects, err) < 0)
         return -1;
-    return objects ? error_set(err, EINVAL, "it is an SQLite database, but not a gpudoze ledger") : 0;
+    return objects ? error_set(err, ENOMSG, "it is an SQLite database, but not a gpudoze ledger") : 0;
 }
 
 int database_failure(sqlite3 *database, struct error *err)
