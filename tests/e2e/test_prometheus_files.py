@@ -15,7 +15,7 @@ MIB = 1 << 20
 def files(machine):
     def write(*texts):
         paths = [machine.folder / f"{number}.prom" for number in range(len(texts))]
-        for path, text in zip(paths, texts):
+        for path, text in zip(paths, texts, strict=True):
             path.write_text(text)
         return paths
 
@@ -138,6 +138,7 @@ def test_a_history_has_the_same_totals_in_every_form(report):
         "matrix": [samples.matrix(separators=",:")],
         "indented": [samples.matrix(indent=4, sort_keys=True)],
         "promtool": [json.dumps(samples.result())],
+        "labels last": [json.dumps([dict(reversed(series.items())) for series in samples.result()])],
         "export": [samples.export()],
         "pages": [samples.matrix(lambda _, at: at >= late), samples.matrix(lambda _, at: at < late + 900)],
         "twice": [samples.scrapes(), samples.matrix()],
@@ -288,6 +289,16 @@ def test_a_servers_parts_add_up_and_its_copies_do_not(report, kind):
                 samples.add(name, labels | {"instance": "a:1", "job": job}, START + 60 * i, 1000 + growth * i)
     [server] = report(samples.scrapes())["servers"]
     assert pick(server, "kind", "requests", "failures", "tokens_out") == (kind, 50, 10, 300)
+
+
+def test_scrapes_of_two_replicas_are_not_one_history(report):
+    def scrape(started, count):
+        return f"process_start_time_seconds {started}\n" + line(
+            "vllm:request_success_total", {"model_name": "m"}, count
+        )
+
+    servers = report(scrape(1, 100), scrape(2, 7), scrape(1, 103), scrape(2, 8))["servers"]
+    assert {server["name"]: server["requests"] for server in servers} == {"m": 3, "m (2)": 1}
 
 
 def test_the_corners_of_the_syntax(report):

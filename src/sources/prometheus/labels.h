@@ -24,6 +24,7 @@ enum label {
     LABEL_MODEL,
     LABEL_SERVICE,
     LABEL_BOUND,
+    LABEL_STARTED, /* no label, but the scrape's process_start_time_seconds */
 
     /* A server's series that differ in these add up. Those that differ in any other are copies. */
     LABEL_OUTCOME,

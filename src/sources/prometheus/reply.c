@@ -1,17 +1,18 @@
 /*
  * The JSON of Prometheus' query API, of promtool and of VictoriaMetrics' export, read as it streams past.
- * Whatever surrounds them, a member "metric" begins a series, and its samples follow.
+ * Whatever surrounds them, an object with a member "metric" is a series.
  */
 #include "sources/prometheus/prometheus.h"
 
 #include "sources/prometheus/series.h"
 
 #include <errno.h>
+#include <math.h>
 
 /* Of a text, and of a series' labels together. */
 #define LONGEST_TOKEN (64 * KIB)
 #define LONGEST_SAMPLE (4 * KIB)
-#define MOST_LISTED 8000000
+#define MOST_LISTED 4000000
 
 enum place { ELSEWHERE, IN_PAIRS, IN_VALUES, IN_TIMES };
 
@@ -23,9 +24,8 @@ struct reader {
     uint64_t line;
     int64_t depth;
     enum place place;
-    struct series *series;
-    struct buffer values; /* an export lists them all before their times */
-    size_t timed;
+    struct series *series, stranger;
+    struct buffer values, times; /* of samples that are listed apart, or before their labels */
 };
 
 static int look_ahead(struct reader *reader, size_t size, struct error *err)
@@ -72,15 +72,20 @@ static struct span take_text(struct reader *reader)
     return text;
 }
 
+static bool is_bracket(char byte)
+{
+    return byte == '[' || byte == ']' || byte == '{' || byte == '}';
+}
+
 static struct span take_scalar(struct reader *reader)
 {
     if (peek(reader) == '"')
         return take_text(reader);
-    const char *start = reader->at;
-    while (!is_space(*reader->at) && *reader->at != ',' && (*reader->at | ' ') != '}' && (*reader->at | ' ') != '{' &&
-           *reader->at != '"')
-        reader->at++;
-    return (struct span){start, (size_t)(reader->at - start)};
+    const char *start = reader->at, *at = start;
+    while ((*at >= '-' && *at <= '9') || (!is_space(*at) && *at != ',' && *at != '"' && !is_bracket(*at)))
+        at++;
+    reader->at = at;
+    return (struct span){start, (size_t)(at - start)};
 }
 
 static int add_sample(struct reader *reader, int64_t time, double value, struct error *err)
@@ -91,32 +96,55 @@ static int add_sample(struct reader *reader, int64_t time, double value, struct 
     return series_add(reader->source, reader->series, time, value, err);
 }
 
+static int hold_back(struct reader *reader, struct buffer *list, const void *item, struct error *err)
+{
+    if (list->size == MOST_LISTED * sizeof(double))
+        return error_set(err, E2BIG,
+                         "%s has a series of over %d samples in one list; export with max_rows_per_line=100000",
+                         reader->input->name, MOST_LISTED);
+    buffer_add(list, (struct span){item, sizeof(double)});
+    return 0;
+}
+
 /* After its bracket. */
 static int read_pair(struct reader *reader, struct error *err)
 {
     int64_t time;
     double value;
-    if (sample_time(take_scalar(reader), &time) && skip(reader, ',') && sample_value(take_scalar(reader), &value) &&
-        skip(reader, ']')) {
-        reader->depth--;
-        return add_sample(reader, time, value, err);
+    if (!sample_time(take_scalar(reader), &time) || !skip(reader, ',') || !sample_value(take_scalar(reader), &value) ||
+        !skip(reader, ']')) {
+        source_damaged(reader->source, reader->line);
+        return 0;
     }
-    source_damaged(reader->source, reader->line);
-    return 0;
+    reader->depth--;
+    if (reader->series)
+        return add_sample(reader, time, value, err);
+    return hold_back(reader, &reader->times, &time, err) < 0 ? -1 : hold_back(reader, &reader->values, &value, err);
 }
 
 static int read_listed(struct reader *reader, struct span text, struct error *err)
 {
-    size_t count = BUFFER_COUNT(&reader->values, double);
-    int64_t time;
-    if (reader->place == IN_VALUES && count == MOST_LISTED)
-        return error_set(err, E2BIG, "%s has a line of over %d samples; export with max_rows_per_line=100000",
-                         reader->input->name, MOST_LISTED);
-    if (reader->place == IN_VALUES && sample_value(text, BUFFER_PUSH(&reader->values, double)))
-        return 0;
-    if (reader->place == IN_TIMES && reader->timed++ < count && sample_time(text, &time))
-        return add_sample(reader, time, BUFFER_ITEMS(&reader->values, double)[reader->timed - 1], err);
-    source_damaged(reader->source, reader->line);
+    int64_t time = 0;
+    double value = NAN;
+    bool is_time = reader->place == IN_TIMES;
+    if (is_time ? !sample_time(text, &time) : !sample_value(text, &value))
+        source_damaged(reader->source, reader->line);
+    return is_time ? hold_back(reader, &reader->times, &time, err) : hold_back(reader, &reader->values, &value, err);
+}
+
+/* At a brace. */
+static int end_series(struct reader *reader, struct error *err)
+{
+    if (reader->values.size != reader->times.size)
+        source_damaged(reader->source, reader->line);
+    else if (reader->series)
+        for (size_t i = 0; i < BUFFER_COUNT(&reader->values, double); i++)
+            if (add_sample(reader, BUFFER_ITEMS(&reader->times, int64_t)[i], BUFFER_ITEMS(&reader->values, double)[i],
+                           err) < 0)
+                return -1;
+    reader->values.size = reader->times.size = 0;
+    reader->place = ELSEWHERE;
+    reader->series = NULL;
     return 0;
 }
 
@@ -152,9 +180,8 @@ static int make_series(struct reader *reader, struct span text, struct error *er
         labels_add(&labels, span_of(name), (struct span){json_string_value(value), json_string_length(value)});
     if (!labels.of[LABEL_NAME].size && name_series(reader, &labels, err) < 0)
         return -1;
-    static struct series stranger;
     bool known = collection_metric(reader->source, labels.of[LABEL_NAME]);
-    reader->series = known ? series_make(reader->source, text, &labels, err) : &stranger;
+    reader->series = known ? series_make(reader->source, text, &labels, err) : &reader->stranger;
     return reader->series ? 0 : -1;
 }
 
@@ -169,7 +196,6 @@ static int read_labels(struct reader *reader, struct error *err)
     }
     skip(reader, '}');
     struct span text = {start, (size_t)(reader->at - start)};
-    reader->values.size = reader->timed = 0;
     reader->series = series_find(collection_of(reader->source->usage), text);
     return reader->series ? 0 : make_series(reader, text, err);
 }
@@ -188,10 +214,11 @@ static int read_member(struct reader *reader, struct span key, struct error *err
             "%s holds no data but an error from Prometheus: %.*s; correct the query, or give gpudoze the server's URL",
             reader->input->name, (int)lesser(text.size, 200), text.bytes);
     }
-    if ((span_is(key, "isPartial") && next == 't') ||
-        (span_is(key, "warnings") && skip(reader, '[') && ++reader->depth && peek(reader) == '"'))
+    bool warns = span_is(key, "warnings") && skip(reader, '[');
+    reader->depth += warns;
+    if ((warns && peek(reader) == '"') || (span_is(key, "isPartial") && next == 't'))
         source_note(reader->source, "The server warned that its answer may be incomplete.");
-    if (!reader->series || next != '[')
+    if (next != '[')
         return 0;
     if (span_is(key, "value") || span_is(key, "timestamps"))
         reader->place = span_is(key, "value") ? IN_PAIRS : IN_TIMES;
@@ -205,13 +232,11 @@ static int read_member(struct reader *reader, struct span key, struct error *err
 static int read_token(struct reader *reader, struct error *err)
 {
     char byte = *reader->at;
-    if (byte == '[' || byte == '{' || byte == ']' || byte == '}' || byte == ',') {
+    if (is_bracket(byte) || byte == ',') {
         reader->at++;
         reader->depth += byte == ',' ? 0 : byte == '[' || byte == '{' ? 1 : -1;
-        if (byte == '{' || byte == '}') {
-            reader->place = ELSEWHERE;
-            reader->series = NULL;
-        }
+        if (byte == '{' || byte == '}')
+            return end_series(reader, err);
         return byte == '[' && reader->place == IN_PAIRS ? read_pair(reader, err) : 0;
     }
     if (byte == '"' && look_ahead(reader, LONGEST_TOKEN, err) < 0)
@@ -247,6 +272,7 @@ int reply_read(struct source *source, int64_t from, int64_t to, struct error *er
     struct reader reader = {source, source->input, from, to, ahead.bytes, ahead.bytes + ahead.size, .line = 1};
     int result = read_all(&reader, err);
     buffer_free(&reader.values);
+    buffer_free(&reader.times);
     return result;
 }
 
@@ -257,7 +283,7 @@ static bool has(struct span head, const char *text)
 
 static enum likeness judge(struct span head)
 {
-    head.size = lesser(head.size, 4 * KIB);
+    head.size = lesser(head.size, 128 * KIB);
     bool has_series = has(head, "\"metric\"") && (has(head, "\"value\"") || has(head, "\"values\""));
     return has_series || has(head, "\"resultType\"") || has(head, "\"errorType\"") ? LIKE_SURELY : LIKE_NOT;
 }

@@ -136,6 +136,19 @@ static void add_pod(struct buffer *id, const struct labels *labels)
     buffer_add(id, labels->of[LABEL_POD]);
 }
 
+/* Saved scrapes name no machine, so servers of one model are told apart by when they started. */
+static void number_replica(struct collection *collection, struct buffer *id, struct span started)
+{
+    struct buffer key = {0};
+    buffer_printf(&key, "replicas %s", buffer_string(id));
+    unsigned *count = intern(collection, &key, sizeof *count);
+    buffer_printf(&key, "replica %.*s %s", SPAN_ARGUMENTS(started), buffer_string(id));
+    unsigned *number = intern(collection, &key, sizeof *number);
+    *number = *number ? *number : ++*count;
+    if (*number > 1)
+        buffer_printf(id, " (%u)", *number);
+}
+
 static struct subject *find_server(struct source *source, const struct metric *metric, const struct labels *labels,
                                    struct error *err)
 {
@@ -148,6 +161,8 @@ static struct subject *find_server(struct source *source, const struct metric *m
         add_pod(&id, labels);
     else
         buffer_add(&id, of[LABEL_INSTANCE]);
+    if (of[LABEL_STARTED].size && !of[LABEL_POD].size && !of[LABEL_INSTANCE].size)
+        number_replica(collection_of(source->usage), &id, of[LABEL_STARTED]);
     struct subject *server = subject_or_error(source, SUBJECT_SERVER, NULL, &id, err);
     if (server && !server->kind_of_server) {
         server->kind_of_server = dialect_names[metric->dialect];
@@ -264,7 +279,6 @@ struct series *series_make(struct source *source, struct span key, const struct 
         if (resolve(source, last, metric, labels, err) < 0)
             return NULL;
     }
-    series->key = (struct span){arena_copy(collection->arena, key), key.size};
     remember(collection->series, key, series);
     return series;
 }
@@ -301,8 +315,28 @@ bool sample_value(struct span text, double *value)
     return infinite || span_is_like(text, "nan") || span_is(text, "null");
 }
 
+/* Prometheus' own two spellings, 1750000000.123 and 1750000000123, need no floating point. */
+static bool usual_time(struct span text, int64_t *milliseconds)
+{
+    bool has_point = text.size > 10 && text.bytes[10] == '.';
+    if (!(text.size == 10 || text.size == 13 || (has_point && text.size <= 14)) || text.bytes[0] != '1')
+        return false;
+    int64_t time = 0;
+    for (size_t i = 0; i < 13; i++) {
+        size_t at = i + (has_point && i >= 10);
+        unsigned digit = at < text.size ? (unsigned)(text.bytes[at] - '0') : 0;
+        if (digit > 9)
+            return false;
+        time = 10 * time + digit;
+    }
+    *milliseconds = time;
+    return true;
+}
+
 bool sample_time(struct span text, int64_t *milliseconds)
 {
+    if (usual_time(text, milliseconds))
+        return true;
     double number;
     int64_t time;
     if (!numeral_parse(text, '.', &number) || !moment_of_epoch(number, &time))

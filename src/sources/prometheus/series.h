@@ -47,9 +47,9 @@ struct series {
     struct unit *unit;
     struct holder *holder;
     struct series *also; /* a second meaning of the same samples */
-    struct span key;
 
     /* text.c's */
+    struct span text; /* its name and labels, as they are written */
     struct series *follower;
     uint32_t scrape, name; /* a hash */
     bool interleaved;      /* with those of other units, within one scrape */

@@ -4,6 +4,7 @@
 #include "sources/prometheus/series.h"
 
 #include <ctype.h>
+#include <xxhash.h>
 
 #define LONGEST_DATE_LINE 100
 
@@ -28,6 +29,7 @@ struct reader {
     struct series *previous;
     uint32_t first_run;     /* of the present metric, or 0 */
     struct buffer stranger; /* the last name that means nothing here */
+    struct buffer started;  /* the first process_start_time_seconds */
     struct buffer key, unescaped;
 };
 
@@ -133,14 +135,13 @@ static bool parse_labels(struct reader *reader, struct span text, struct labels 
 static int find_series(struct reader *reader, struct span text, struct span name, struct series **out,
                        struct error *err)
 {
-    struct span key = text;
-    if (reader->instance) {
-        reader->key.size = 0;
-        buffer_printf(&reader->key, "%s %.*s", reader->instance, SPAN_ARGUMENTS(text));
-        key = buffer_span(&reader->key);
-    }
+    reader->key.size = 0;
+    buffer_add(&reader->key, reader->instance ? span_of(reader->instance) : buffer_span(&reader->started));
+    buffer_text(&reader->key, "\n");
+    buffer_add(&reader->key, text);
+    struct span key = buffer_span(&reader->key);
     *out = series_find(reader->collection, key);
-    struct labels labels = {.of[LABEL_NAME] = name};
+    struct labels labels = {.of = {[LABEL_NAME] = name, [LABEL_STARTED] = buffer_span(&reader->started)}};
     if (*out || !parse_labels(reader, text, &labels))
         return 0;
     if (reader->instance)
@@ -148,8 +149,8 @@ static int find_series(struct reader *reader, struct span text, struct span name
     *out = series_make(reader->source, key, &labels, err);
     if (!*out)
         return -1;
-    for (size_t i = 0; i < name.size; i++)
-        (*out)->name = 31 * (*out)->name + (unsigned char)name.bytes[i];
+    (*out)->text = (struct span){arena_copy(reader->collection->arena, text), text.size};
+    (*out)->name = XXH32(name.bytes, name.size, 0);
     return 0;
 }
 
@@ -236,8 +237,8 @@ static int read_line(struct reader *reader, struct span line, struct error *err)
 {
     /* Lines come in the same order each time. */
     struct series *series = reader->previous ? reader->previous->follower : NULL;
-    if (series && begins_with(line, series->key) && is_blank(line.bytes[series->key.size]))
-        return add_sample(reader, series, span_from(line, series->key.size), err);
+    if (series && begins_with(line, series->text) && is_blank(line.bytes[series->text.size]))
+        return add_sample(reader, series, span_from(line, series->text.size), err);
 
     line = span_trim(line);
     struct span stranger = buffer_span(&reader->stranger);
@@ -247,6 +248,10 @@ static int read_line(struct reader *reader, struct span line, struct error *err)
     if (!text.size)
         return read_remark(reader, line, err);
     if (same || !collection_metric(reader->source, name)) {
+        if (!reader->previous && !reader->started.size && span_is(text, "process_start_time_seconds")) {
+            struct span rest = span_from(line, text.size);
+            buffer_add(&reader->started, take_word(&rest));
+        }
         reader->stranger.size = 0;
         buffer_add(&reader->stranger, name);
         reader->source->origin->rows++;
@@ -268,7 +273,10 @@ int scrape_read(struct source *source, const char *instance, struct error *err)
     for (struct span line; (result = input_line(source->input, &line, err)) > 0;)
         if ((result = read_line(&reader, line, err)) < 0)
             break;
+    if (!reader.previous)
+        source_note(source, "It has no metrics of GPUs or of an inference server.");
     buffer_free(&reader.stranger);
+    buffer_free(&reader.started);
     buffer_free(&reader.key);
     buffer_free(&reader.unescaped);
     return result;
