@@ -1,0 +1,183 @@
+/* The report as one page, with no script. Its size has a bound, however large the fleet. */
+#include "render/html.h"
+#include "render/report/charts.h"
+#include "render/report/content.h"
+#include "render/report/report.h"
+#include "render/report/table.h"
+
+#include <math.h>
+
+#define MOST_ROWS 64
+#define MOST_FINDINGS 40
+#define MOST_INPUTS 30
+
+extern const char report_css[];
+
+static const char *const classes[] = {[TONE_PLAIN] = "",    [TONE_BUSY] = "busy",     [TONE_IDLE] = "idle",
+                                      [TONE_FREE] = "free", [TONE_MEMORY] = "memory", [TONE_BAD] = "idle"};
+
+static void bar(struct buffer *out, struct fact fact)
+{
+    if (!isnan(fact.percent))
+        html_printf(out, "<div class=\"bar\"><i class=\"%s\" style=\"width:%.1f%%\"></i></div>", classes[fact.tone],
+                    fact.percent);
+}
+
+static void show_header(struct buffer *out, const struct sheet *sheet)
+{
+    /* Its first sentence is the title. */
+    const char *headline = json_text(sheet->summary, "headline"), *stop = headline ? strstr(headline, ". ") : NULL;
+    html_printf(out, "<header><p class=\"kicker\">GPU report");
+    if (json_is_true(json_object_get(sheet->report, "simulated")))
+        html_printf(out, " <span class=\"badge bad\">Simulated GPUs</span>");
+    html_printf(out, "</p>\n<h1>%s</h1>\n",
+                stop ? phrase(sheet, "%.*s", (int)(stop + 1 - headline), headline) : headline);
+    if (stop)
+        html_printf(out, "<p class=\"lead\">%s</p>\n", stop + 2);
+    html_printf(out, "<p class=\"soft\">%s</p>\n", content_scope(sheet));
+    if (content_damage(sheet))
+        html_printf(out, "<p class=\"bad\">%s</p>\n", content_damage(sheet));
+    html_printf(out, "</header>\n");
+}
+
+static void show_facts(struct buffer *out, const struct sheet *sheet)
+{
+    struct fact facts[MOST_FACTS];
+    size_t count = content_facts(sheet, facts);
+    html_printf(out, "<div class=\"tiles\" id=\"facts\">\n");
+    for (const struct fact *fact = facts; fact < facts + count; fact++) {
+        html_printf(out, "<div><small>%s</small><b class=\"%s\">%s</b>", fact->title,
+                    !fact->value             ? "absent"
+                    : fact->tone == TONE_BAD ? "bad"
+                                             : "",
+                    fact->value ? fact->value : "not in this data");
+        bar(out, *fact);
+        html_printf(out, "<small>%s</small></div>\n", fact->detail);
+    }
+    html_printf(out, "</div>\n");
+}
+
+static void show_breakdown(struct buffer *out, const struct sheet *sheet)
+{
+    const json_t *uses = json_object_get(sheet->summary, "breakdown");
+    if (!json_array_size(uses))
+        return;
+    html_printf(out, "<section id=\"breakdown\"><h2>Where the %s went</h2>\n<table>\n",
+                phrase_gpu_time(sheet, figure(sheet->summary, "gpu_hours")));
+    for (size_t i = 0; i < json_array_size(uses); i++) {
+        struct fact use = content_use(sheet, json_array_get(uses, i));
+        html_printf(out, "<tr><td><b>%s</b> <small>%s</small></td><td>", use.title, use.detail);
+        bar(out, use);
+        html_printf(out, "</td><td class=\"n\"><b>%s</b></td><td class=\"n\">%s</td></tr>\n",
+                    phrase_percent(sheet, use.percent), use.value);
+    }
+    html_printf(out, "</table></section>\n");
+}
+
+static void command(struct buffer *out, const char *lines)
+{
+    if (!lines)
+        return;
+    html_printf(out, "<pre>");
+    for (struct span rest = span_of(lines); rest.size; buffer_text(out, rest.size ? "\n" : ""))
+        html_text(out, span_take(&rest, '\n'));
+    html_printf(out, "</pre>");
+}
+
+static void labelled(struct buffer *out, const char *label, const char *text, const char *lines)
+{
+    if (!text)
+        return;
+    html_printf(out, "<dt>%s</dt><dd>%s", label, text);
+    command(out, lines);
+    html_printf(out, "</dd>\n");
+}
+
+static void show_findings(struct buffer *out, const struct sheet *sheet)
+{
+    const json_t *findings = json_object_get(sheet->report, "findings");
+    size_t count = json_array_size(findings);
+    html_printf(out, "<section id=\"findings\">");
+    if (count)
+        html_printf(out, "<h2>What to do <small>the most important first</small></h2>\n");
+    else
+        html_printf(out, "<h2>Findings</h2><p>%s</p>\n", content_no_findings(sheet));
+    for (size_t i = 0; i < lesser(count, MOST_FINDINGS); i++) {
+        const json_t *finding = json_array_get(findings, i);
+        const char *cause = json_text(finding, "cause");
+        html_printf(out,
+                    "<article><span class=\"rank\">%zu</span><h3>%s <span class=\"badge soft\">%s</span></h3>"
+                    "<b class=\"stake\">%s</b>\n<dl>",
+                    i + 1, json_text(finding, "title"), cause, content_stake(sheet, finding));
+        labelled(out, "Where", content_place(sheet, finding), NULL);
+        labelled(out, "Evidence", json_text(finding, "evidence"), NULL);
+        labelled(out, "Fix", json_text(finding, "fix"), json_text(finding, "command"));
+        html_printf(out, "</dl></article>\n");
+    }
+    if (count > MOST_FINDINGS)
+        html_printf(out, "<p class=\"soft\">--json lists %zu more.</p>\n", count - MOST_FINDINGS);
+    html_printf(out, "</section>\n");
+}
+
+static void show_collect(struct buffer *out, const struct sheet *sheet)
+{
+    const json_t *items = json_object_get(sheet->report, "collect");
+    if (!json_array_size(items))
+        return;
+    html_printf(out, "<section id=\"collect\"><h2>What to collect <small>to know more</small></h2>\n<ul>\n");
+    for (size_t i = 0; i < json_array_size(items); i++) {
+        html_printf(out, "<li>%s", json_text(json_array_get(items, i), "why"));
+        command(out, json_text(json_array_get(items, i), "command"));
+        html_printf(out, "</li>\n");
+    }
+    html_printf(out, "</ul></section>\n");
+}
+
+static void show_table(struct buffer *out, struct table table)
+{
+    if (!table.rows)
+        return;
+    const struct table_column *end = table.columns + table.count;
+    html_printf(out, "<section id=\"%s\"><h2>%s</h2>\n<div class=\"wide\"><table><thead><tr>", table.id, table.title);
+    for (const struct table_column *column = table.columns; column < end; column++)
+        html_printf(out, "<th class=\"%s\">%s</th>", column->numeric ? "n" : "", column->title);
+    html_printf(out, "</tr></thead>\n");
+    for (size_t row = 0; row < table.rows; row++) {
+        html_printf(out, "<tr>");
+        for (const struct table_column *column = table.columns; column < end; column++)
+            html_printf(out, "<td class=\"%s\">%s</td>", column->numeric ? "n" : "t", column->cells[row]);
+        html_printf(out, "</tr>\n");
+    }
+    html_printf(out, "</table></div><small>%s</small></section>\n", table.rest);
+}
+
+static void show_inputs(struct buffer *out, const struct sheet *sheet)
+{
+    html_printf(out, "<section id=\"inputs\"><h2>Inputs</h2>\n<ul>\n");
+    for (const struct input_line *line = content_inputs(sheet, MOST_INPUTS); line->about; line++)
+        html_printf(out, "<li>%s <span class=\"bad\">%s</span> <span class=\"soft\">%s</span></li>\n", line->about,
+                    line->faults, line->notes);
+    html_printf(out,
+                "</ul></section>\n<footer>Made by <b>gpudoze report</b>. <i>Allocated</i> is time in which someone had "
+                "the GPU. <i>Busy</i> is time in which any kernel ran, however small; SM and tensor activity say "
+                "how much of the GPU it used. Time with no readings counts as neither idle nor busy.</footer>\n");
+}
+
+void report_as_page(struct buffer *out, const json_t *report, const struct usage *usage)
+{
+    AUTO(sheet_close) struct sheet sheet = sheet_open(report);
+    AUTO(fleet_free) struct fleet *fleet = fleet_create(usage);
+    html_begin(out, phrase(&sheet, "GPU report: %s", content_scope(&sheet)), "");
+    buffer_printf(out, "<style>\n%s</style>\n", report_css);
+    show_header(out, &sheet);
+    show_facts(out, &sheet);
+    show_breakdown(out, &sheet);
+    show_findings(out, &sheet);
+    charts_heat_map(out, &sheet, fleet);
+    charts_timelines(out, &sheet, fleet);
+    for (enum table_kind kind = 0; kind < TABLE_KINDS; kind++)
+        show_table(out, table_make(&sheet, kind, MOST_ROWS));
+    show_collect(out, &sheet);
+    show_inputs(out, &sheet);
+    html_end(out);
+}
