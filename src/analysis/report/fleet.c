@@ -173,7 +173,8 @@ double fleet_held(const struct fleet_gpu *gpu, const struct cell *watched)
         share = fmax(share, cell_mean(memory) > 0.9 * memory.peak ? 1 : cell_mean(memory) / memory.peak);
     if (isnan(share))
         return NAN;
-    return fmax(share * watched->seen, gpu->watch == gpu->busy ? watched->seen - watched->quiet : 0);
+    return fmax(share * watched->seen,
+                gpu->watch == gpu->busy && watched->peak > STILL_BUSY ? watched->seen - watched->quiet : 0);
 }
 
 double gauge_peak(const struct subject *subject, enum gauge gauge)
@@ -186,4 +187,11 @@ const struct track *holder_presence(const struct subject *holder)
 {
     const struct track *allocated = subject_track(holder, GAUGE_ALLOCATED);
     return allocated ? allocated : longest_track(holder);
+}
+
+double holder_seconds(const struct subject *holder, uint32_t first, uint32_t end)
+{
+    const struct track *presence = holder_presence(holder);
+    struct cell cell = presence ? track_sum(presence, first, end) : (struct cell){0};
+    return presence && presence->gauge == GAUGE_ALLOCATED ? cell.sum : cell.seen;
 }

@@ -5,6 +5,9 @@
 
 #define ALL_TIME 0, UINT32_MAX
 
+/* A GPU that is never busier than this only draws a desktop, or is polled. */
+#define STILL_BUSY 0.06
+
 struct fleet_gpu {
     const struct subject *subject;
     const char *label;
@@ -62,6 +65,9 @@ double gauge_peak(const struct subject *subject, enum gauge gauge);
 
 /* What says when a holder was there. NULL if nothing does. */
 const struct track *holder_presence(const struct subject *holder);
+
+/* How long it had its GPU. */
+double holder_seconds(const struct subject *holder, uint32_t first, uint32_t end);
 
 /* As a key in a JSON object. It lives until the end of the enclosing block. */
 #define identity(subject) identity_format((char[32]){0}, subject)

@@ -8,8 +8,9 @@ struct account {
     json_t *gpus;
     const struct fleet_gpu *last_gpu;
     double allocated, memory; /* GPU-seconds, and bytes on one GPU */
-    struct mean busy;         /* of its part of the time */
+    struct mean busy;         /* of the time for which it was there */
     struct mean waits[GAUGE_ASLEEP - GAUGE_ON_CPU + 1];
+    double there; /* GPU-seconds, undivided */
     double snapshot_busy;
 };
 
@@ -68,7 +69,7 @@ static void stays_add(struct buffer *stays, const struct subject *holder, size_t
     for (size_t i = 0; presence && i < BUFFER_COUNT(&presence->cells, struct cell); i++) {
         struct cell cell = BUFFER_ITEMS(&presence->cells, struct cell)[i];
         struct cell busy = gauge_sum(holder, GAUGE_BUSY, cell.slot, cell.slot + 1);
-        double there = presence->gauge == GAUGE_ALLOCATED ? cell.sum : cell.seen;
+        double there = holder_seconds(holder, cell.slot, cell.slot + 1);
         if (there > 0)
             *BUFFER_PUSH(stays, struct stay) = (struct stay){cell.slot, account, there, busy.seen > 0 ? busy.sum : NAN};
     }
@@ -93,15 +94,16 @@ static void cell_divide(const struct fleet *fleet, const struct fleet_gpu *gpu, 
         double part = stays[i].there * fit, worked = stays[i].busy * busy_fit;
         if (isnan(worked) && whole.seen > 0 && (alone || fit > 0.99))
             worked = fmin(part, whole.sum * stays[i].there / there);
+        accounts[stays[i].account].there += stays[i].there * gpu->weight;
         accounts[stays[i].account].allocated += part * gpu->weight;
-        mean_add(&accounts[stays[i].account].busy, worked / part, part * gpu->weight);
+        mean_add(&accounts[stays[i].account].busy, worked / stays[i].there, stays[i].there * gpu->weight);
     }
 }
 
 static json_t *account_json(const struct account *account, double rate)
 {
     double allocated = account->allocated > 0 ? account->allocated : NAN;
-    bool known = account->busy.weight >= allocated / 2;
+    bool known = account->there > 0 && account->busy.weight >= account->there / 2;
     json_t *json =
         json_pack("{s:o, s:o, s:b, s:o, s:o, s:o, s:o, s:o, s:o}", "name", name_json(subject_name(account->holder)), //
                   "team", name_json(account->holder->team),                                                          //

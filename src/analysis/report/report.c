@@ -1,7 +1,10 @@
 /* The facts: time observed, allocated and busy, for each GPU and in all. */
 #include "analysis/report/report.h"
 
+#include "analysis/report/collect.h"
 #include "analysis/report/figures.h"
+#include "analysis/report/findings.h"
+#include "analysis/report/headline.h"
 #include "analysis/report/holders.h"
 #include "analysis/report/service.h"
 
@@ -173,5 +176,8 @@ json_t *report_build(const struct usage *usage, const struct report_options *opt
                                "holders", holders_json(fleet, options->rate),          //
                                "servers", servers_json(fleet, options),                //
                                "inputs", inputs);
+    findings_add(report, fleet, options);
+    collect_lacks(report, fleet);
+    json_object_set_new(json_object_get(report, "summary"), "headline", headline_json(report));
     return report;
 }

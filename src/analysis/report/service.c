@@ -30,6 +30,27 @@ static double server_total(const struct subject *server, enum gauge gauge)
     return total;
 }
 
+double server_answers(const struct subject *server, uint32_t first, uint32_t end)
+{
+    double answers = NAN;
+    for (const struct track *track = server->tracks; track; track = track->next) {
+        if (track->gauge < GAUGE_SUCCESSES || track->gauge > GAUGE_TOKENS_OUT)
+            continue;
+        struct cell cell = track_sum(track, first, end);
+        answers = known_sum(answers, cell.seen > 0 ? cell.sum : NAN);
+    }
+    return answers;
+}
+
+double server_cache(const struct subject *server, uint32_t first, uint32_t end)
+{
+    double share = NAN;
+    for (const struct track *track = server->tracks; track; track = track->next)
+        if (track->gauge == GAUGE_CACHE && (track->cells.size || track->readings))
+            share = fmax(share, track->cells.size ? cell_mean(track_sum(track, first, end)) : track->last);
+    return share;
+}
+
 static void histogram_read(struct histogram *histogram, const struct subject *server, enum gauge gauge, uint32_t first,
                            uint32_t end)
 {
@@ -172,7 +193,7 @@ static json_t *server_json(const struct subject *server, const struct report_opt
         "batch_size", figure_json(server_total(server, GAUGE_ITEMS) / server_total(server, GAUGE_BATCHES), 2), //
         "queued", figure_json(subject_mean(server, GAUGE_QUEUED), 2),                                          //
         "running", figure_json(subject_mean(server, GAUGE_RUNNING), 2),                                        //
-        "cache_pct", percent_json(subject_mean(server, GAUGE_CACHE)),                                          //
+        "cache_pct", percent_json(server_cache(server, ALL_TIME)),                                             //
         "mean_seconds", figure_json(server_total(server, GAUGE_LATENCY_SECONDS) / answers, 6),                 //
         "latency", percentiles_json(server, GAUGE_LATENCY),                                                    //
         "first_byte", percentiles_json(server, GAUGE_FIRST_BYTE),                                              //
