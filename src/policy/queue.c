@@ -160,13 +160,20 @@ static void grant(struct round *round, struct policy_workload *waiter, bool last
     round_act(round, (struct action){.kind = ACTION_GRANT, .workload = waiter, .last = last});
 }
 
+static bool is_partial(const struct policy_workload *waiter, const struct claim *claims)
+{
+    GPUS_EACH (gpu, workload_gpus(waiter))
+        if (claims[gpu].need < workload_need(waiter, gpu))
+            return true;
+    return false;
+}
+
 static void admit(struct round *round, struct policy_workload *waiter, struct card *cards, const struct claim *claims,
                   bool overlap)
 {
-    bool last = false, ahead = false, in_part = false;
+    bool last = false, ahead = false;
     GPUS_EACH (gpu, workload_gpus(waiter)) {
         const struct claim *claim = &claims[gpu];
-        in_part |= claim->need < workload_need(waiter, gpu);
         cards[gpu].spare = excess(cards[gpu].spare, claim->need + claim->keep);
         if (claim->need == 0)
             continue;
@@ -179,8 +186,8 @@ static void admit(struct round *round, struct policy_workload *waiter, struct ca
     if (waiter->terms.exclusive)
         waiter->owns = policy_present(round->policy, waiter) | waiter->placed;
     /* It never stops waiting, and with its old ticket would come back first after every eviction. */
-    waiter->in_part = in_part;
-    if (in_part)
+    waiter->in_part = is_partial(waiter, claims);
+    if (waiter->in_part)
         waiter->ticket = ++round->policy->tickets;
     if (needs_resume(waiter))
         round_act(round, (struct action){.kind = ACTION_RESUME, .workload = waiter, .overlap = overlap});
@@ -308,6 +315,7 @@ static bool stake(struct round *round, struct policy_workload *waiter, struct ca
             continue;
         return false;
     }
+    waiter->in_part &= is_partial(waiter, claims);
     return true;
 }
 

@@ -106,8 +106,9 @@ struct gpu {
     X(refusals)                                                                                               \
     X(resumes)                                                                                                \
     X(overlaps)                                                                                               \
-    X(restores) X(preemptions) X(setbacks) X(by_priority) X(reclaims) X(rescues) X(gangs) X(slices) X(owners) \
-        X(requests) X(guards) X(moves_unasked) X(moves_by_hand) X(moves_off_drained) X(failed_moves)
+    X(restores)                                                                                               \
+    X(preemptions) X(setbacks) X(by_priority) X(reclaims) X(rescues) X(gangs) X(slices) X(owners) X(requests) \
+        X(guards) X(moves_unasked) X(moves_by_hand) X(moves_off_drained) X(failed_moves)
 
 struct tally {
 #define X(name) uint64_t name;
