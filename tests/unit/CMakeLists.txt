@@ -22,6 +22,7 @@ add_library(unit_mover STATIC mover/fixture.c)
 target_link_libraries(unit_mover PUBLIC unit mover m)
 add_dependencies(unit_mover simcuda)
 
+add_unit_test(analysis/test_causes.c analysis/planted.c LIBRARIES analysis)
 add_unit_test(analysis/test_plan.c LIBRARIES analysis)
 add_unit_test(analysis/test_replay.c LIBRARIES analysis)
 add_unit_test(base/test_address.c)
