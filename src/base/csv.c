@@ -3,11 +3,7 @@
 #include "base/numeral.h"
 
 #include <ctype.h>
-#include <endian.h>
 #include <errno.h>
-#ifdef __SSE2__
-#include <emmintrin.h>
-#endif
 
 #define HEAD_ROWS 100 /* how far the header and the decimal mark are looked for */
 #define ABSENT SIZE_MAX
@@ -111,64 +107,9 @@ static const char *split_cells(const char *at, const char *end, char separator, 
     }
 }
 
-/* A bit for each of INPUT_SLACK bytes that is this one. */
-static uint64_t find_bytes(const char *bytes, char wanted)
-{
-    uint64_t found = 0;
-#ifdef __SSE2__
-#pragma GCC unroll 4
-    for (size_t at = 0; at < INPUT_SLACK; at += 16) {
-        __m128i same = _mm_cmpeq_epi8(_mm_loadu_si128((const void *)(bytes + at)), _mm_set1_epi8(wanted));
-        found |= (uint64_t)_mm_movemask_epi8(same) << at;
-    }
-#else
-    const uint64_t ones = UINT64_MAX / 255, low = 127 * ones;
-    for (size_t at = 0; at < INPUT_SLACK; at += 8) {
-        uint64_t word;
-        memcpy(&word, bytes + at, sizeof word);
-        word = le64toh(word) ^ (uint8_t)wanted * ones;
-        uint64_t zeros = ~(((word & low) + low) | word | low);
-        found |= (zeros >> 7) * UINT64_C(0x0102040810204080) >> 56 << at;
-    }
-#endif
-    return found;
-}
-
-/* nvidia-smi's cells have a space before them, and nothing else needs trimming. False for any other. */
-static inline bool take_plain(const char *first, const char *end, struct csv_cell *cell)
-{
-    first += *first == ' ';
-    *cell = (struct csv_cell){.text = {first, (size_t)(end - first)}};
-    return first == end || ((unsigned char)*first > '"' && (unsigned char)end[-1] > ' ');
-}
-
-/* Without a branch for each byte, which is most of the time that a large log takes otherwise. */
-static bool split_plain(struct span line, char separator, struct buffer *cells)
-{
-    const char *first = line.bytes;
-    cells->size = 0;
-    for (size_t at = 0; at <= line.size; at += INPUT_SLACK) {
-        uint64_t ends = find_bytes(line.bytes + at, separator);
-        if (line.size - at < INPUT_SLACK) {
-            uint64_t last = UINT64_C(1) << (line.size - at);
-            ends = (ends & (last - 1)) | last;
-        }
-        struct csv_cell *cell = (void *)buffer_extend(cells, INPUT_SLACK * sizeof *cell);
-        for (; ends; ends &= ends - 1) {
-            const char *end = line.bytes + at + __builtin_ctzll(ends);
-            if (!take_plain(first, end, cell++))
-                return false;
-            first = end + 1;
-        }
-        cells->size = (size_t)((char *)cell - cells->bytes);
-    }
-    return true;
-}
-
 size_t csv_split(struct span line, char separator, struct buffer *cells)
 {
-    if (!split_plain(line, separator, cells) &&
-        !split_cells(line.bytes, line.bytes + line.size, separator, cells, &(size_t){0}))
+    if (!split_cells(line.bytes, line.bytes + line.size, separator, cells, &(size_t){0}))
         cells->size = 0;
     return BUFFER_COUNT(cells, struct csv_cell);
 }

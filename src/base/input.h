@@ -17,7 +17,7 @@
 #define INPUT_LONGEST_LINE MIB
 
 /* How many bytes past the text may be read, so that scans can take long strides. */
-#define INPUT_SLACK 64
+#define INPUT_SLACK 16
 
 struct progress {
     /* In bytes, after each block. `total` is 0 where it is unknown. */

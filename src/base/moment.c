@@ -175,36 +175,11 @@ static bool take_same_date(const struct moments *moments, struct span *rest)
     return same;
 }
 
-/* " 00:27:52.195", as nvidia-smi has it in every row. -1 for anything else. */
-static int64_t read_usual_clock(struct span text)
-{
-    static const char form[] = " 00:00:00.000";
-    unsigned char digits[sizeof form];
-    bool wrong = text.size != strlen(form);
-    if (wrong)
-        return -1;
-#pragma GCC unroll 13
-    for (size_t at = 0; at < strlen(form); at++) {
-        digits[at] = (unsigned char)(text.bytes[at] - form[at]);
-        wrong |= digits[at] > (form[at] == '0' ? 9 : 0);
-    }
-    int hour = 10 * digits[1] + digits[2], minute = 10 * digits[4] + digits[5], second = 10 * digits[7] + digits[8];
-    if (wrong || hour > 23 || minute > 59 || second > 59)
-        return -1;
-    return ((hour * 3600 + minute * 60 + second) * 1000 + 100 * digits[10] + 10 * digits[11] + digits[12]) *
-           MILLISECOND;
-}
-
 enum moment_kind moment_parse(struct moments *moments, struct span text, int64_t *time)
 {
     struct span rest = text;
     struct date date = {0};
     bool same = take_same_date(moments, &rest);
-    int64_t usual = same ? read_usual_clock(rest) : -1;
-    if (usual >= 0) {
-        *time = moments->midnight * SECOND + usual;
-        return MOMENT_WALL;
-    }
     enum moment_kind dated = same ? MOMENT_WALL : take_date(moments, &rest, &date);
     size_t date_size = text.size - rest.size;
     take_one_of(&rest, " Tt_:,-");
@@ -232,6 +207,27 @@ enum moment_kind moment_parse(struct moments *moments, struct span text, int64_t
     return kind;
 }
 
+/* nvidia-smi's own form, on the same day as the last. Each word of it is checked and read at once. */
+static inline bool parse_usual(const struct moments *moments, struct span text, int64_t *time)
+{
+    const uint64_t ones = UINT64_MAX / 255;
+    const size_t date_size = strlen("2025/06/13");
+    if (text.size != strlen("2025/06/13 00:27:52.195") || moments->date_size != date_size ||
+        memcmp(text.bytes, moments->date, date_size) != 0 || text.bytes[date_size] != ' ')
+        return false;
+    uint64_t clock = eight_bytes(text.bytes + date_size + 1) ^ eight_bytes("00:00:00");
+    uint64_t fraction = eight_bytes(text.bytes + text.size - sizeof(uint64_t)) ^ eight_bytes("0:00.000");
+    uint64_t wrong = (clock + 0x7f * ones - (eight_bytes("29:59:59") ^ eight_bytes("00:00:00"))) | clock |
+                     (fraction + 0x7f * ones - (eight_bytes("9:59.999") ^ eight_bytes("0:00.000"))) | fraction;
+    uint64_t pairs = 10 * clock + (clock >> 8), hour = pairs & 0xff;
+    if (wrong & 0x80 * ones || hour > 23)
+        return false;
+    uint64_t seconds = 3600 * hour + 60 * (pairs >> 24 & 0xff) + (pairs >> 48 & 0xff);
+    uint64_t milliseconds = 100 * (fraction >> 40 & 0xff) + 10 * (fraction >> 48 & 0xff) + (fraction >> 56);
+    *time = (moments->midnight + (int64_t)seconds) * SECOND + (int64_t)milliseconds * MILLISECOND;
+    return true;
+}
+
 bool moment_of_epoch(double number, int64_t *time)
 {
     for (int64_t unit = SECOND; unit; unit /= 1000) {
@@ -244,7 +240,7 @@ bool moment_of_epoch(double number, int64_t *time)
     return false;
 }
 
-enum moment_kind moment_read(struct moments *moments, struct span text, int64_t *time)
+static __attribute__((noinline)) enum moment_kind read_any(struct moments *moments, struct span text, int64_t *time)
 {
     enum moment_kind kind = moment_parse(moments, text, time);
     double number;
@@ -252,4 +248,9 @@ enum moment_kind moment_read(struct moments *moments, struct span text, int64_t 
         moment_of_epoch(number, time))
         return MOMENT_ABSOLUTE;
     return kind;
+}
+
+enum moment_kind moment_read(struct moments *moments, struct span text, int64_t *time)
+{
+    return parse_usual(moments, text, time) ? MOMENT_WALL : read_any(moments, text, time);
 }

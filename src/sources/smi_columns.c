@@ -1,6 +1,7 @@
 #include "sources/smi_columns.h"
 
 #include "base/numeral.h"
+#include "base/words.h"
 
 #include <ctype.h>
 #include <math.h>
@@ -45,8 +46,8 @@ static const struct {
     [SMI_POWER_BRAKE] = {REASON("hw_power_brake_slowdown"), 0},
 };
 
-/* Those who write MB have copied nvidia-smi's MiB. */
-double smi_unit_scale(struct span unit, enum smi_field field)
+/* 0 if it is no unit of that field. Those who write MB have copied nvidia-smi's MiB. */
+static double unit_scale(struct span unit, enum smi_field field)
 {
     static const struct {
         const char *name;
@@ -82,7 +83,7 @@ static struct span take_unit(struct span *name, enum smi_field field)
         bool bracket = name->bytes[at] == '[' || name->bytes[at] == '(';
         struct span unit = span_from(*name, at + 1);
         unit.size -= bracket && unit.size;
-        if (bracket || ((name->bytes[at] == '_' || name->bytes[at] == ' ') && smi_unit_scale(unit, field))) {
+        if (bracket || ((name->bytes[at] == '_' || name->bytes[at] == ' ') && unit_scale(unit, field))) {
             name->size = at;
             return unit;
         }
@@ -98,10 +99,10 @@ static void find_field(const struct csv_cell *cells, enum smi_field field, struc
         for (size_t place = 0; place < layout->width; place++) {
             struct span name = cells[place].text, unit = take_unit(&name, field);
             /* "GPU [%]" is no index. */
-            if (!csv_same_name(name, wanted) || (unit.size && field > SMI_DATE && !smi_unit_scale(unit, field)))
+            if (!csv_same_name(name, wanted) || (unit.size && field > SMI_DATE && !unit_scale(unit, field)))
                 continue;
             layout->places[field] = place;
-            layout->scales[field] = unit.size ? smi_unit_scale(unit, field) : layout->scales[field];
+            layout->scales[field] = unit.size ? unit_scale(unit, field) : layout->scales[field];
             layout->genuine |= field >= SMI_BUSY && (own || span_has_like(wanted, "gpu"));
             return;
         }
@@ -179,19 +180,24 @@ static bool read_reason(struct span text, enum smi_field field, double *value)
     return text.size == strlen("0x0000000000000000") && span_starts_like(text, "0x");
 }
 
+double smi_cell_scale(struct span rest, enum smi_field field, double scale)
+{
+    struct span unit = span_trim(span_from(rest, span_starts(rest, NO_BREAK_SPACE) ? strlen(NO_BREAK_SPACE) : 0));
+    return unit.size ? unit_scale(unit, field) : scale;
+}
+
 bool smi_number(struct span text, enum smi_field field, double scale, double *value)
 {
     if (field >= SMI_REASONS && read_reason(text, field, value))
         return true;
     *value = NAN;
-    if (is_missing(text) || field >= SMI_REASONS)
+    if (!text.size || !isdigit((unsigned char)text.bytes[text.bytes[0] == '-' && text.size > 1]) ||
+        field >= SMI_REASONS)
         return is_missing(text);
     struct span digits = text;
     while (digits.size && !isdigit((unsigned char)digits.bytes[digits.size - 1]))
         digits.size--;
-    struct span unit = span_trim(span_from(text, digits.size));
-    unit = span_from(unit, span_starts(unit, "\u00a0") ? 2 : 0);
-    scale = unit.size ? smi_unit_scale(unit, field) : scale;
+    scale = smi_cell_scale(span_from(text, digits.size), field, scale);
     /* nvidia-smi's MiB and MHz are whole, so in 32.768 a spreadsheet has set the thousands apart. */
     char first = scale == MIB || field == SMI_CLOCK || field == SMI_TOP_CLOCK ? ',' : '.';
     if (first == ',' && memchr(digits.bytes, ',', digits.size))

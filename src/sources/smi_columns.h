@@ -65,8 +65,8 @@ struct smi_layout smi_layout_empty(char separator, size_t width);
 /* Whether the line is a header that names a reading. It lies in an input's text, as for csv_split(). */
 bool smi_layout_of_header(struct span line, struct smi_layout *layout);
 
-/* From that unit to the usage's. 0 if it is no unit of the field. */
-double smi_unit_scale(struct span unit, enum smi_field field);
+/* To the usage's unit, by what follows a number: `scale` if that is nothing, and 0 if it is no unit of the field. */
+double smi_cell_scale(struct span rest, enum smi_field field, double scale);
 
 /* A cell's number in the usage's unit, or NAN if it says that it has none. False if it is garbage. */
 bool smi_number(struct span text, enum smi_field field, double scale, double *value);

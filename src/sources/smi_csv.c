@@ -2,19 +2,22 @@
  * A log of `nvidia-smi --format=csv`, of GPUs (--query-gpu) or of their processes (--query-compute-apps).
  *
  * Each header begins a table, or goes back to one, so a loop may write both queries into one file. Within a table each
- * GPU or process is a series. Rows come in the same order in every round, so the series of the next row is guessed and
- * only checked.
+ * GPU or process is a series. Rows come in the same order in every round, so the next is first tried against the
+ * pattern of the series that came next last time.
  */
 #include "base/numeral.h"
+#include "sources/pattern.h"
 #include "sources/smi_rounds.h"
 #include "sources/source.h"
 #include "usage/feed.h"
 
-#include <endian.h>
 #include <errno.h>
 #include <math.h>
 
 #define MOST_TABLES 64
+
+/* Beyond so many series, their patterns would take more memory than they are worth. */
+#define MOST_PATTERNS 20000
 
 /* NVML's nvmlClocksEventReasons. */
 #define REASON_POWER_CAP 0x4u
@@ -22,17 +25,19 @@
 
 struct series {
     struct feed *feed;
-    struct span key;
     struct series *follower; /* that of the row after its last */
     uint64_t round;          /* of its last row, from 1 */
+    size_t position;
+    double total; /* of memory */
+    struct pattern pattern;
+    double numbers[]; /* of its last row, for each column, and one for those that are passed over */
 };
 
 struct column {
     size_t place;
     enum smi_field field;
     size_t track;
-    uint32_t unit, unit_size; /* the bytes that followed the number last time */
-    double scale;             /* of that unit */
+    bool shares_track; /* with an earlier column; the greater value counts */
 };
 
 struct table {
@@ -44,6 +49,7 @@ struct table {
     size_t column_count;
     enum gauge gauges[SMI_FIELD_COUNT];
     size_t gauge_count;
+    bool plain; /* each column is a gauge as it stands */
 
     json_t *places; /* in `series`, by key */
     struct buffer series;
@@ -97,17 +103,19 @@ static void plan_columns(struct table *table)
     for (enum smi_field field = SMI_HOST; field <= SMI_PID; field++)
         if (smi_has(layout, field))
             table->keys[table->key_count++] = layout->places[field];
+    table->plain = !smi_has(layout, SMI_PID);
     if (smi_has(layout, SMI_PID))
         track_for(table, GAUGE_ALLOCATED);
     for (enum smi_field field = SMI_BUSY; field < SMI_FIELD_COUNT; field++) {
         if (!smi_has(layout, field) ||
             (field == SMI_FREE && (smi_has(layout, SMI_USED) || !smi_has(layout, SMI_TOTAL))))
             continue;
-        table->columns[table->column_count++] = (struct column){
-            layout->places[field], field, track_for(table, gauges[field]), .scale = layout->scales[field]};
+        size_t known = table->gauge_count, track = track_for(table, gauges[field]);
+        table->columns[table->column_count++] = (struct column){layout->places[field], field, track, track < known};
         /* It gives two gauges, side by side. */
         if (field == SMI_REASONS)
             track_for(table, GAUGE_OVERHEATED);
+        table->plain &= track == table->column_count - 1 && field != SMI_REASONS && field != SMI_FREE;
     }
 }
 
@@ -214,21 +222,6 @@ static int find_subject(struct reader *reader, const struct csv_cell *cells, str
     return 1;
 }
 
-/* A key is the position, and then each cell with a newline. */
-static bool is_of_series(const struct table *table, const struct csv_cell *cells, const struct series *series)
-{
-    if (!series || series->key.bytes[0] != (char)table->position)
-        return false;
-    struct span key = span_from(series->key, 1);
-    for (size_t i = 0; i < table->key_count; i++) {
-        struct span text = cells[table->keys[i]].text;
-        if (key.size <= text.size || key.bytes[text.size] != '\n' || memcmp(key.bytes, text.bytes, text.size) != 0)
-            return false;
-        key = span_from(key, text.size + 1);
-    }
-    return true;
-}
-
 /* As find_subject(). */
 static int find_series(struct reader *reader, const struct csv_cell *cells, struct series **out, struct error *err)
 {
@@ -256,113 +249,156 @@ static int find_series(struct reader *reader, const struct csv_cell *cells, stru
     struct track *tracks[SMI_FIELD_COUNT];
     for (size_t i = 0; i < table->gauge_count; i++)
         tracks[i] = usage_track(source->usage, subject, table->gauges[i], 0, "");
-    *out = *BUFFER_PUSH(&table->series, struct series *) = arena_allocate(reader->arena, 1, sizeof **out);
-    **out = (struct series){.feed = feed_open(source->usage, source->origin, tracks, table->gauge_count, table->period),
-                            .key = {arena_copy(reader->arena, buffer_span(key)), key->size}};
+    *out = *BUFFER_PUSH(&table->series, struct series *) =
+        arena_allocate(reader->arena, 1, sizeof **out + (table->column_count + 1) * sizeof(double));
+    (*out)->feed = feed_open(source->usage, source->origin, tracks, table->gauge_count, table->period);
+    (*out)->position = table->position;
+    (*out)->total = fact_of(table, cells, SMI_TOTAL);
     json_object_setn_new_nocheck(table->places, key->bytes, key->size, json_integer((json_int_t)count));
     return 1;
 }
 
-static inline uint64_t load_word(const char *bytes)
+static bool read_numbers(const struct table *table, const struct csv_cell *cells, double *numbers)
 {
-    uint64_t word;
-    memcpy(&word, bytes, sizeof word);
-    return le64toh(word);
-}
-
-/* Up to seven, all at once: a loop would guess wrong at the end of nearly every number. Returns how many. */
-static inline unsigned read_digits(const char *bytes, uint32_t *number)
-{
-    const uint64_t ones = UINT64_MAX / 255;
-    uint64_t digits = load_word(bytes) ^ '0' * ones;
-    uint64_t others = ((digits + (0x80 - 10) * ones) | digits | UINT64_C(1) << 63) & 0x80 * ones;
-    unsigned count = (unsigned)__builtin_ctzll(others) / 8;
-    digits = digits << 8 << (56 - 8 * count);
-    digits = (digits * 10 + (digits >> 8)) & UINT64_C(0x00ff00ff00ff00ff);
-    digits = (digits * 100 + (digits >> 16)) & UINT64_C(0x0000ffff0000ffff);
-    *number = (uint32_t)(digits * 10000 + (digits >> 32));
-    return count;
-}
-
-/* As smi_number(), but quick for 12 or 12.34 before the same unit as last time. */
-static inline bool read_cell(const struct table *table, struct column *column, struct span text, double *value)
-{
-    uint32_t whole, hundredths = 0;
-    size_t size = read_digits(text.bytes, &whole);
-    if (text.bytes[size] == '.' && read_digits(text.bytes + size + 1, &hundredths) == 2)
-        size += 3;
-    bool plain = size && size <= text.size && text.size - size <= sizeof column->unit && column->field < SMI_REASONS;
-    uint32_t unit = plain ? (uint32_t)(load_word(text.bytes + size) & ~(UINT64_MAX << 8 * (text.size - size))) : 0;
-    if (plain && unit == column->unit && text.size - size == column->unit_size) {
-        *value = (whole + hundredths * 0.01) * column->scale;
-        return true;
-    }
-    double scale = table->layout.scales[column->field];
-    if (plain && text.size > size)
-        scale = smi_unit_scale(span_trim(span_from(text, size)), column->field);
-    if (plain && scale)
-        *column =
-            (struct column){column->place, column->field, column->track, unit, (uint32_t)(text.size - size), scale};
-    return smi_number(text, column->field, table->layout.scales[column->field], value);
-}
-
-static inline void take_greater(double *kept, double value)
-{
-    *kept = value > *kept || isnan(*kept) ? value : *kept;
-}
-
-static bool read_values(struct table *table, const struct csv_cell *cells, double *values)
-{
-    for (size_t i = 0; i < table->gauge_count; i++)
-        values[i] = table->gauges[i] == GAUGE_ALLOCATED ? 1 : NAN;
-    for (struct column *column = table->columns; column < table->columns + table->column_count; column++) {
-        double value, *kept = &values[column->track];
-        if (!read_cell(table, column, cells[column->place].text, &value))
+    for (size_t i = 0; i < table->column_count; i++) {
+        enum smi_field field = table->columns[i].field;
+        if (!smi_number(cells[table->columns[i].place].text, field, table->layout.scales[field], &numbers[i]))
             return false;
-        if (column->field == SMI_REASONS && !isnan(value)) {
-            kept[0] = ((unsigned)value & REASON_POWER_CAP) != 0;
-            kept[1] = ((unsigned)value & REASONS_OF_HEAT) != 0;
-        } else if (column->field == SMI_FREE) {
-            *kept = fact_of(table, cells, SMI_TOTAL) - value;
-        } else {
-            take_greater(kept, value);
-        }
     }
     return true;
 }
 
-/* As source_time(). */
-static int read_time(struct reader *reader, const struct csv_cell *cells, int64_t *time, struct error *err)
+/* A number may change, unless it tells series apart. */
+static void learn_cell(const struct table *table, size_t place, struct span text, struct pattern *pattern)
+{
+    struct span number = {text.bytes, pattern_number_size(text)};
+    size_t slot = 0;
+    for (enum smi_field field = 0; field < SMI_BUSY && number.size; field++)
+        number.size = table->layout.places[field] == place ? 0 : number.size;
+    if (!number.size)
+        return;
+    while (slot < table->column_count && table->columns[slot].place != place)
+        slot++;
+    double scale = 1;
+    if (slot < table->column_count)
+        scale = smi_cell_scale(span_from(text, number.size), table->columns[slot].field,
+                               table->layout.scales[table->columns[slot].field]);
+    if (scale)
+        pattern_number(pattern, number, slot, scale);
+}
+
+static void learn_row(const struct reader *reader, struct span line, const struct csv_cell *cells, bool has_time,
+                      struct pattern *pattern)
+{
+    const struct table *table = reader->table;
+    const struct input *input = reader->source->input;
+    pattern_begin(pattern, line.bytes);
+    if (smi_has(&table->layout, SMI_DATE) || BUFFER_COUNT(&table->series, struct series *) > MOST_PATTERNS ||
+        input->text.bytes[input->at - 1] != input->newline)
+        return;
+    for (size_t place = 0; place < table->layout.width; place++)
+        if (place != table->layout.places[SMI_TIME])
+            learn_cell(table, place, cells[place].text, pattern);
+        else if (has_time)
+            pattern_text(pattern, cells[place].text);
+    pattern_end(pattern, input->text.bytes + input->at);
+}
+
+static void combine_numbers(const struct table *table, const struct series *series, double *values)
+{
+    values[0] = 1; /* a process's GAUGE_ALLOCATED, which has no column */
+    for (size_t i = 0; i < table->column_count; i++) {
+        const struct column *column = &table->columns[i];
+        double number = series->numbers[i], *value = &values[column->track];
+        if (column->field == SMI_REASONS) {
+            value[0] = isnan(number) ? number : ((unsigned)number & REASON_POWER_CAP) != 0;
+            value[1] = isnan(number) ? number : ((unsigned)number & REASONS_OF_HEAT) != 0;
+        } else if (column->field == SMI_FREE) {
+            *value = series->total - number;
+        } else {
+            *value = column->shares_track ? fmax(*value, number) : number;
+        }
+    }
+}
+
+static void pass_row(struct table *table)
+{
+    table->position = table->position + 1 < table->rounds.size ? table->position + 1 : 0;
+}
+
+static inline int count_row(struct reader *reader, struct series *series, struct error *err)
+{
+    struct table *table = reader->table;
+    table->last = series;
+    table->round += series->round == table->round;
+    series->round = table->round;
+    pass_row(table);
+    int64_t time = reader->time;
+    if (table->period && __builtin_mul_overflow(table->round - 1, table->period, &time))
+        return error_set(err, ERANGE, "--period is too long for the rows of %s", reader->source->origin->name);
+    double values[SMI_FIELD_COUNT];
+    if (!table->plain)
+        combine_numbers(table, series, values);
+    feed_add(series->feed, time, table->plain ? series->numbers : values);
+    reader->source->origin->rows++;
+    return 1;
+}
+
+/* With the date, where that has a column of its own. */
+static struct span time_text(struct reader *reader, const struct csv_cell *cells)
 {
     const struct table *table = reader->table;
     struct span text = cell_of(table, cells, SMI_TIME);
-    if (smi_has(&table->layout, SMI_DATE) && !moment_read(&reader->source->moments, text, time)) {
-        reader->key.size = 0;
-        buffer_add(&reader->key, cell_of(table, cells, SMI_DATE));
-        buffer_text(&reader->key, " ");
-        buffer_add(&reader->key, text);
-        text = buffer_span(&reader->key);
-    }
-    return source_time(reader->source, text, time, err);
+    if (!smi_has(&table->layout, SMI_DATE) || moment_read(&reader->source->moments, text, &(int64_t){0}))
+        return text;
+    reader->key.size = 0;
+    buffer_add(&reader->key, cell_of(table, cells, SMI_DATE));
+    buffer_text(&reader->key, " ");
+    buffer_add(&reader->key, text);
+    return buffer_span(&reader->key);
 }
 
 /* Leaves the row's time in the reader, and its place in the round in the table. As source_time(). */
-static int place_row(struct reader *reader, const struct csv_cell *cells, bool has_time, struct error *err)
+static inline int place_row(struct reader *reader, struct span text, struct error *err)
+{
+    int64_t time;
+    int found = source_time(reader->source, text, &time, err);
+    if (found <= 0)
+        return found;
+    if (llabs(time - reader->time) > reader->table->rounds.pause)
+        reader->table->position = 0;
+    reader->time = time;
+    return 1;
+}
+
+/* A row with no time has the last that the log gave, or else is counted in rounds. */
+static bool place_timeless_row(struct reader *reader)
 {
     struct table *table = reader->table;
-    if (has_time) {
-        int64_t time;
-        int found = read_time(reader, cells, &time, err);
-        if (found <= 0)
-            return found;
-        table->position = llabs(time - reader->time) > table->rounds.pause ? 0 : table->position;
-        reader->time = time;
-    } else if (!reader->time && (table->rounds.stamped || table->rounds.glued)) {
-        return 0;
-    } else if (!reader->time && !table->period) {
+    if (reader->time || table->period)
+        return true;
+    if (!table->rounds.stamped && !table->rounds.glued)
         table->period = source_period(reader->source);
+    return table->period;
+}
+
+/* As many as match their patterns. */
+static int read_expected_rows(struct reader *reader, struct error *err)
+{
+    struct input *input = reader->source->input;
+    struct table *table = reader->table;
+    for (struct series *series = table->last; series && (series = series->follower);) {
+        struct span time = {0};
+        size_t size = pattern_match(&series->pattern, input, series->numbers, &time);
+        int found = size && time.size ? place_row(reader, time, err) : size > 0;
+        if (found <= 0 || series->position != table->position)
+            return found;
+        input->at += size;
+        input->line++;
+        if (count_row(reader, series, err) < 0)
+            return -1;
     }
-    return 1;
+    return 0;
 }
 
 /* The cells, as many as the table has columns, or NULL. */
@@ -401,33 +437,22 @@ static bool is_blank(struct span line)
 static int read_row(struct reader *reader, struct span line, struct error *err)
 {
     struct table *table = reader->table;
-    double values[SMI_FIELD_COUNT];
+    double numbers[SMI_FIELD_COUNT];
     bool has_time;
     const struct csv_cell *cells = split_row(reader, line, &has_time);
-    if (!cells || (!cells[0].text.size && is_blank(line)) || is_cut_short(reader, line) ||
-        !read_values(table, cells, values))
+    if (!cells || is_blank(line) || is_cut_short(reader, line) || !read_numbers(table, cells, numbers))
         return 0;
-    int found = place_row(reader, cells, has_time, err);
-    struct series *series = table->last ? table->last->follower : NULL;
-    if (found <= 0 || (!is_of_series(table, cells, series) && (found = find_series(reader, cells, &series, err)) <= 0))
+    struct series *series = NULL;
+    int found = has_time ? place_row(reader, time_text(reader, cells), err) : place_timeless_row(reader);
+    if (found <= 0 || (found = find_series(reader, cells, &series, err)) <= 0)
         return found;
     if (table->last)
         table->last->follower = series;
-    table->last = series;
-    table->round += series->round == table->round;
-    series->round = table->round;
-    int64_t time = reader->time;
-    if (table->period && __builtin_mul_overflow(table->round - 1, table->period, &time))
-        return error_set(err, ERANGE, "--period is too long for the rows of %s", reader->source->origin->name);
-    feed_add(series->feed, time, values);
-    reader->source->origin->rows++;
+    if (series->round)
+        learn_row(reader, line, cells, has_time, &series->pattern);
+    memcpy(series->numbers, numbers, table->column_count * sizeof *numbers);
     reader->ending = line.bytes[line.size - 1];
-    return 1;
-}
-
-static void pass_row(struct table *table)
-{
-    table->position = table->position + 1 < table->rounds.size ? table->position + 1 : 0;
+    return count_row(reader, series, err);
 }
 
 /* 1 if it is a header. */
@@ -458,10 +483,8 @@ static int read_line(struct reader *reader, struct span line, struct error *err)
         table->position = 0;
         return found;
     }
-    if (table && !span_same(line, table->header) && (found = read_row(reader, line, err))) {
-        pass_row(table);
+    if (table && !span_same(line, table->header) && (found = read_row(reader, line, err)))
         return found;
-    }
     if (is_blank(line) || (found = read_header(reader, line, err)))
         return found;
     /* Above the first header, it is a title. */
@@ -547,8 +570,11 @@ static void reader_close(struct reader *reader)
 {
     for (size_t i = 0; i < reader->table_count; i++) {
         struct table *table = reader->tables[i];
-        for (size_t j = 0; j < BUFFER_COUNT(&table->series, struct series *); j++)
-            feed_close(&BUFFER_ITEMS(&table->series, struct series *)[j]->feed);
+        for (size_t j = 0; j < BUFFER_COUNT(&table->series, struct series *); j++) {
+            struct series *series = BUFFER_ITEMS(&table->series, struct series *)[j];
+            feed_close(&series->feed);
+            pattern_free(&series->pattern);
+        }
         buffer_free(&table->series);
         json_decref(table->places);
     }
@@ -576,8 +602,8 @@ static int read_log(struct source *source, struct error *err)
     struct span line;
     int more = begin(&reader, err);
     while (more >= 0 && (more = input_line(source->input, &line, err)) > 0)
-        if (line.size)
-            more = read_line(&reader, line, err);
+        if (line.size && (more = read_line(&reader, line, err)) > 0)
+            more = read_expected_rows(&reader, err);
     note_what_lacks(&reader);
     return more;
 }

@@ -9,6 +9,22 @@
 /* With nothing to compare it to, two readings further apart than this are two snapshots. */
 #define LONGEST_LONE_INTERVAL (60 * MINUTE)
 
+/* Two tracks at once, and with masks, since a branch on whether a GPU is idle is often guessed wrong. */
+typedef double pair __attribute__((vector_size(2 * sizeof(double))));
+typedef int64_t mask __attribute__((vector_size(sizeof(pair))));
+
+struct sums {
+    pair sum, peak, quiet, quiet_up_to;
+    mask spells, was_quiet;
+};
+
+/* Nearly every reading of a long log follows the one before, in the same cell. They enter the tracks as one. */
+struct run {
+    int64_t start, end, limit;
+    uint64_t missing; /* a bit for each track that has no values in it */
+    struct sums *sums;
+};
+
 struct feed {
     struct usage *usage;
     struct origin *origin;
@@ -19,7 +35,10 @@ struct feed {
     uint64_t turns; /* from forwards to backwards, or back */
     unsigned alike; /* readings of the latest moment */
     int64_t times[RING];
-    double *values; /* RING rows of `count` */
+    uint64_t missing[RING];
+    size_t pairs;
+    double *values; /* RING rows of that many pairs */
+    struct run run;
     struct track *tracks[];
 };
 
@@ -27,14 +46,21 @@ struct feed *feed_open(struct usage *usage, struct origin *origin, struct track 
                        int64_t period)
 {
     struct feed *feed = must_calloc(1, sizeof *feed + count * sizeof(struct track *));
-    *feed = (struct feed){usage, origin, period, .count = count, .values = must_calloc(RING * count, sizeof(double))};
+    size_t pairs = (count + 1) / 2;
+    *feed = (struct feed){usage,
+                          origin,
+                          period,
+                          .count = count,
+                          .pairs = pairs,
+                          .values = must_calloc(RING * pairs, sizeof(pair)),
+                          .run.sums = must_calloc(pairs, sizeof(struct sums))};
     memcpy((void *)feed->tracks, (const void *)tracks, count * sizeof(struct track *));
     return feed;
 }
 
 static double *row(const struct feed *feed, uint64_t reading)
 {
-    return feed->values + reading % RING * feed->count;
+    return feed->values + reading % RING * 2 * feed->pairs;
 }
 
 /* From this reading to the next. */
@@ -74,6 +100,77 @@ static int64_t standing_time(const struct feed *feed, uint64_t reading)
     return interval / 5 <= usual / 2 ? interval : usual;
 }
 
+static void run_end(struct feed *feed)
+{
+    struct run *run = &feed->run;
+    for (size_t i = 0; i < feed->count && run->end > run->start; i++) {
+        const struct sums *sums = &run->sums[i / 2];
+        if (run->missing >> i & 1)
+            continue;
+        feed->tracks[i]->was_quiet = sums->was_quiet[i % 2];
+        track_merge(feed->usage, feed->tracks[i], run->start, run->end,
+                    (struct cell){0, (float)sums->peak[i % 2], clock_seconds(run->end - run->start), sums->sum[i % 2],
+                                  (float)sums->quiet[i % 2], (float)sums->spells[i % 2]});
+    }
+    run->start = run->end = run->limit = 0;
+}
+
+/* Not over time that is covered already or unwanted, of which each reading must lose exactly its own part. */
+static bool run_begin(struct feed *feed, int64_t start, uint64_t missing)
+{
+    const struct usage *usage = feed->usage;
+    if (start < usage->since || start >= usage->until)
+        return false;
+    for (size_t i = 0; i < feed->count; i++) {
+        const struct track *track = feed->tracks[i];
+        struct sums *sums = &feed->run.sums[i / 2];
+        if (gauge_counts(track->gauge) || track_end(track) > start)
+            return false;
+        if (i % 2 == 0)
+            *sums = (struct sums){0};
+        sums->quiet_up_to[i % 2] = gauge_facts[track->gauge].quiet;
+        sums->was_quiet[i % 2] = -(int64_t)track->was_quiet;
+    }
+    int64_t limit = earlier((start / usage->width + 1) * usage->width, usage->until);
+    feed->run = (struct run){start, start, limit, missing, feed->run.sums};
+    return true;
+}
+
+static inline void run_extend(struct feed *feed, int64_t end, const double *values)
+{
+    double length = (double)(end - feed->run.end) * (1.0 / SECOND);
+    pair seconds = {length, length};
+    feed->run.end = end;
+    for (size_t i = 0; i < feed->pairs; i++) {
+        struct sums *sums = &feed->run.sums[i];
+        pair value = {values[2 * i], values[2 * i + 1]};
+        mask quiet = value <= sums->quiet_up_to, higher = value > sums->peak;
+        sums->sum += value * seconds;
+        sums->peak = (pair)(((mask)value & higher) | ((mask)sums->peak & ~higher));
+        sums->quiet += (pair)((mask)seconds & quiet);
+        sums->spells -= sums->was_quiet & ~quiet;
+        sums->was_quiet = quiet;
+    }
+}
+
+/* Returns where the part begins that no run could take. */
+static int64_t run_add(struct feed *feed, uint64_t reading, int64_t start, int64_t end)
+{
+    struct run *run = &feed->run;
+    uint64_t missing = feed->missing[reading % RING];
+    bool is_short = end - start < feed->usage->width;
+    while (start < end) {
+        if (!is_short || start != run->end || start >= run->limit || missing != run->missing) {
+            run_end(feed);
+            if (!is_short || !run_begin(feed, start, missing))
+                break;
+        }
+        start = earlier(end, run->limit);
+        run_extend(feed, start, row(feed, reading));
+    }
+    return start;
+}
+
 static void count_reading(struct feed *feed)
 {
     uint64_t reading = feed->counted++;
@@ -84,14 +181,16 @@ static void count_reading(struct feed *feed)
     bool falls =
         (is_last || next < time) && (reading ? step(feed, reading - 1) < 0 : feed->added > 2 && step(feed, 1) < 0);
     feed->turns += reading && !is_last && (next < time) != (step(feed, reading - 1) < 0);
-    int64_t start = falls ? time - stands : time;
+    int64_t end = falls ? time : time + stands, start = run_add(feed, reading, end - stands, end);
+    if (stands && start == end)
+        return;
     const double *values = row(feed, reading), *following = row(feed, reading + 1);
     for (size_t i = 0; i < feed->count; i++) {
         struct track *track = feed->tracks[i];
         if (isnan(values[i]))
             continue;
         if (!gauge_counts(track->gauge)) {
-            track_hold(feed->usage, track, start, start + stands, values[i]);
+            track_hold(feed->usage, track, start, end, values[i]);
         } else if (!is_last && !isnan(following[i]) && (next > time || falls)) {
             double before = falls ? following[i] : values[i], after = falls ? values[i] : following[i];
             track_hold(feed->usage, track, earlier(time, next), later(time, next),
@@ -108,12 +207,14 @@ void feed_add(struct feed *feed, int64_t time, const double *values)
     feed->added += !again;
     feed->times[(feed->added - 1) % RING] = time;
     double *kept = row(feed, feed->added - 1);
+    uint64_t missing = 0;
     for (size_t i = 0; i < feed->count; i++) {
         struct track *track = feed->tracks[i];
         double value = values[i];
         if (!(value >= 0 && value <= gauge_facts[track->gauge].most)) {
             feed->origin->discarded += !isnan(value);
             kept[i] = again ? kept[i] : NAN;
+            missing |= (uint64_t)(isnan(kept[i]) != 0) << i;
             continue;
         }
         bool averaged = again && !isnan(kept[i]) && !gauge_counts(track->gauge);
@@ -124,6 +225,7 @@ void feed_add(struct feed *feed, int64_t time, const double *values)
             track->last = value;
         }
     }
+    feed->missing[(feed->added - 1) % RING] = missing;
     if (feed->added - feed->counted > AROUND + 2)
         count_reading(feed);
 }
@@ -135,7 +237,9 @@ void feed_close(struct feed **ending)
         return;
     while (feed->counted < feed->added)
         count_reading(feed);
+    run_end(feed);
     feed->origin->disordered |= feed->turns > 8 && feed->turns > feed->added / 4;
+    free(feed->run.sums);
     free(feed->values);
     free(feed);
 }

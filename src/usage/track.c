@@ -14,6 +14,10 @@
 /* Beyond this, the shorter gaps can no longer be filled by another input. */
 #define MOST_STRETCHES 4096
 
+struct stretch {
+    int64_t start, end;
+};
+
 static void cell_add(struct cell *sum, const struct cell *cell)
 {
     sum->peak = cell->peak > sum->peak ? cell->peak : sum->peak;
@@ -80,7 +84,6 @@ static void coarsen(struct usage *usage)
                     cells[count++] = cells[i];
             }
             track->cells.size = count * sizeof *cells;
-            track->tip.end = 0;
             usage->cell_count += count;
         }
     }
@@ -94,7 +97,7 @@ static bool is_too_fine(const struct usage *usage, const struct track *track)
 }
 
 /* Gives each cell from `start` to `end` its share of `whole`, which is for `length`. */
-static void spread(struct usage *usage, struct track *track, struct track_stretch part, const struct cell *whole,
+static void spread(struct usage *usage, struct track *track, struct stretch part, const struct cell *whole,
                    int64_t length)
 {
     while (part.start < part.end) {
@@ -120,8 +123,8 @@ static void spread(struct usage *usage, struct track *track, struct track_stretc
 /* Joins the stretches whose gaps are up to the mean. */
 static void thin_out(struct track *track)
 {
-    struct track_stretch *stretches = BUFFER_ITEMS(&track->covered, struct track_stretch);
-    size_t count = BUFFER_COUNT(&track->covered, struct track_stretch), kept = 1;
+    struct stretch *stretches = BUFFER_ITEMS(&track->covered, struct stretch);
+    size_t count = BUFFER_COUNT(&track->covered, struct stretch), kept = 1;
     int64_t gaps = 0;
     for (size_t i = 1; i < count; i++)
         gaps += stretches[i].start - stretches[i - 1].end;
@@ -135,11 +138,11 @@ static void thin_out(struct track *track)
 }
 
 /* Takes only the parts that no earlier input has covered. */
-static void cover(struct usage *usage, struct track *track, struct track_stretch new, const struct cell *whole,
+static void cover(struct usage *usage, struct track *track, struct stretch new, const struct cell *whole,
                   int64_t length)
 {
-    struct track_stretch *stretches = BUFFER_ITEMS(&track->covered, struct track_stretch);
-    size_t count = BUFFER_COUNT(&track->covered, struct track_stretch), first = 0;
+    struct stretch *stretches = BUFFER_ITEMS(&track->covered, struct stretch);
+    size_t count = BUFFER_COUNT(&track->covered, struct stretch), first = 0;
     if (count && stretches[count - 1].end == new.start) {
         stretches[count - 1].end = new.end;
         spread(usage, track, new, whole, length);
@@ -155,46 +158,41 @@ static void cover(struct usage *usage, struct track *track, struct track_stretch
     size_t end = first;
     int64_t from = new.start;
     for (; end < count && stretches[end].start <= new.end; end++) {
-        spread(usage, track, (struct track_stretch){from, stretches[end].start}, whole, length);
+        spread(usage, track, (struct stretch){from, stretches[end].start}, whole, length);
         from = later(from, stretches[end].end);
     }
-    spread(usage, track, (struct track_stretch){from, new.end}, whole, length);
+    spread(usage, track, (struct stretch){from, new.end}, whole, length);
     if (end == first) {
-        *(struct track_stretch *)make_room(&track->covered, first, sizeof new) = new;
+        *(struct stretch *)make_room(&track->covered, first, sizeof new) = new;
         if (count >= MOST_STRETCHES)
             thin_out(track);
         return;
     }
     stretches[first] =
-        (struct track_stretch){earlier(new.start, stretches[first].start), later(new.end, stretches[end - 1].end)};
+        (struct stretch){earlier(new.start, stretches[first].start), later(new.end, stretches[end - 1].end)};
     memmove(stretches + first + 1, stretches + end, (count - end) * sizeof new);
     track->covered.size -= (end - first - 1) * sizeof new;
 }
 
-static void find_tip(const struct usage *usage, struct track *track)
-{
-    const struct cell *last = BUFFER_ITEMS(&track->cells, struct cell) + BUFFER_COUNT(&track->cells, struct cell) - 1;
-    track->tip.start =
-        BUFFER_ITEMS(&track->covered, struct track_stretch)[BUFFER_COUNT(&track->covered, struct track_stretch) - 1]
-            .end;
-    track->tip.end = earlier((last->slot + INT64_C(1)) * usage->width, usage->until);
-    track->tip.quiet = last->quiet;
-}
-
 void track_merge(struct usage *usage, struct track *track, int64_t start, int64_t end, struct cell cell)
 {
-    struct track_stretch within = {later(later(start, usage->since), 0),
-                                   earlier(earlier(end, usage->until), UINT32_MAX * SECOND)};
+    struct stretch within = {later(later(start, usage->since), 0),
+                             earlier(earlier(end, usage->until), UINT32_MAX * SECOND)};
     if (within.start >= within.end)
         return;
     /* Cells much finer than a GPU's readings would only pretend to detail. */
     while (track->gauge == GAUGE_BUSY && end - start >= 3 * usage->width && usage->width < HOUR)
         coarsen(usage);
     cover(usage, track, within, &cell, end - start);
-    find_tip(usage, track);
 }
 
-void track_hold_anywhere(struct usage *usage, struct track *track, int64_t start, int64_t end, double value)
+int64_t track_end(const struct track *track)
+{
+    size_t count = BUFFER_COUNT(&track->covered, struct stretch);
+    return count ? BUFFER_ITEMS(&track->covered, struct stretch)[count - 1].end : 0;
+}
+
+void track_hold(struct usage *usage, struct track *track, int64_t start, int64_t end, double value)
 {
     double seconds = clock_seconds(end - start);
     bool counts = gauge_counts(track->gauge), quiet = value <= gauge_facts[track->gauge].quiet;

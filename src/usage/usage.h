@@ -25,10 +25,6 @@ struct cell {
     float spells; /* how often a quiet spell has ended */
 };
 
-struct track_stretch {
-    int64_t start, end;
-};
-
 struct track {
     enum gauge gauge;
     double bound;        /* seconds, in a histogram; INFINITY for all */
@@ -41,10 +37,6 @@ struct track {
 
     struct buffer covered; /* stretches of time, in order */
     bool was_quiet;
-    struct {
-        int64_t start, end; /* the time after all that is covered which the last cell still has room for */
-        double quiet;       /* the cell's, without a float's rounding */
-    } tip;
     struct track *next;
 };
 
@@ -117,30 +109,14 @@ struct subject *usage_subject(struct usage *usage, enum subject_kind kind, struc
 struct track *usage_track(struct usage *usage, struct subject *subject, enum gauge gauge, double bound,
                           const char *part);
 
-void track_hold_anywhere(struct usage *usage, struct track *track, int64_t start, int64_t end, double value);
-
 /* Notes that it had this value, or for a counter this increase, from `start` to `end`. */
-static inline void track_hold(struct usage *usage, struct track *track, int64_t start, int64_t end, double value)
-{
-    /* Nearly every reading of a long log follows the one before, in the same cell. */
-    if (start != track->tip.start || end > track->tip.end || end <= start || gauge_counts(track->gauge)) {
-        track_hold_anywhere(usage, track, start, end, value);
-        return;
-    }
-    struct cell *cell = (struct cell *)(void *)(track->cells.bytes + track->cells.size) - 1;
-    double seconds = clock_seconds(end - start);
-    bool quiet = value <= gauge_facts[track->gauge].quiet;
-    cell->peak = (float)value > cell->peak ? (float)value : cell->peak;
-    cell->seen += seconds;
-    cell->sum += value * seconds;
-    cell->quiet = (float)(track->tip.quiet += quiet * seconds);
-    cell->spells += (float)(track->was_quiet > quiet);
-    track->was_quiet = quiet;
-    track->tip.start = ((struct track_stretch *)(void *)(track->covered.bytes + track->covered.size))[-1].end = end;
-}
+void track_hold(struct usage *usage, struct track *track, int64_t start, int64_t end, double value);
 
 /* The same for what has been summed already, as in the ledger. Its slot is ignored. */
 void track_merge(struct usage *usage, struct track *track, int64_t start, int64_t end, struct cell cell);
+
+/* When all that is known of it has ended. */
+int64_t track_end(const struct track *track);
 
 #define SUBJECTS_EACH(item, of)                                                                                        \
     for (struct subject **item##_at = BUFFER_ITEMS(&(of)->subjects, struct subject *), *item;                          \
