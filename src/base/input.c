@@ -17,7 +17,7 @@
 static const char *find_unpacker(struct span head)
 {
     static const char *const marks[][2] = {
-        {"\x1f\x8b", "gzip"}, {"\x28\xb5\x2f\xfd", "zstd"}, {"\3757zXZ", "xz"}, {"BZh91AY", "bzip2"}};
+        {"\x1f\x8b", "gzip"}, {"\x28\xb5\x2f\xfd", "zstd"}, {"\3757zXZ", "xz"}, {"BZh", "bzip2"}};
     for (size_t i = 0; i < COUNT(marks); i++)
         if (span_starts(head, marks[i][0]))
             return marks[i][1];

@@ -1,4 +1,5 @@
 /* What the readers of all formats share, but for the identity of GPUs. */
+#include "base/csv.h"
 #include "sources/source.h"
 
 #include <errno.h>
@@ -36,9 +37,29 @@ static bool is_put_back(int64_t before, int64_t after)
            (parts.tm_mon == 2 || parts.tm_mon == 3 || parts.tm_mon == 9 || parts.tm_mon == 10);
 }
 
+static bool ends_cell(char byte)
+{
+    return byte && strchr(CSV_SEPARATORS "\"\r\n", byte);
+}
+
+/* A later date in what has been read may show whether the day comes first. */
+static bool find_order_ahead(struct source *source)
+{
+    struct span ahead = source->input ? input_ahead(source->input) : span_of("");
+    for (size_t start = 0, at = 0; at < ahead.size && !source->moments.order; at++) {
+        if (!ends_cell(ahead.bytes[at]))
+            continue;
+        moment_parse(&source->moments, span_trim((struct span){ahead.bytes + start, at - start}), &(int64_t){0});
+        start = at + 1;
+    }
+    return source->moments.order;
+}
+
 int source_time(struct source *source, struct span text, int64_t *time, struct error *err)
 {
     enum moment_kind kind = moment_read(&source->moments, text, time);
+    if (kind == MOMENT_AMBIGUOUS && find_order_ahead(source))
+        kind = moment_read(&source->moments, text, time);
     if (kind == MOMENT_AMBIGUOUS)
         return error_set(err, EINVAL,
                          "%s has the time '%.*s', whose day and month cannot be told apart; "

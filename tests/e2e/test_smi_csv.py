@@ -1,0 +1,235 @@
+"""nvidia-smi's CSV in the forms that people log it, and what all formats share: times, identity, folders, packing."""
+
+import gzip
+import random
+import shutil
+import subprocess
+import time
+
+import pytest
+
+MIB = 1 << 20
+NOON = 1767268800
+HEADER = "timestamp, index, name, utilization.gpu [%], memory.used [MiB], memory.total [MiB], power.draw [W]"
+UUIDS = [f"GPU-{digit * 8}-69c4-b61d-e0bc-7b2460096005" for digit in "ab"]
+
+
+def stamp(second, form="%Y/%m/%d %H:%M:%S.000"):
+    return time.strftime(form, time.gmtime(NOON + second))
+
+
+def rows(seconds=range(0, 360, 10)):
+    """GPU 0 is 20% busy on average, and GPU 1 70%."""
+    return [
+        f"{stamp(second)[:-1]}{4 * gpu}, {gpu}, NVIDIA L4, {50 * gpu + 40 * (turn % 2)} %, {900 + turn} MiB, "
+        "23034 MiB, 30.50 W"
+        for turn, second in enumerate(seconds)
+        for gpu in (0, 1)
+    ]
+
+
+def without(lines, *places):
+    return [", ".join(cell for place, cell in enumerate(line.split(", ")) if place not in places) for line in lines]
+
+
+def bare(lines):
+    return [line.replace(" %", "").replace(" MiB", "").replace(" W", "") for line in lines]
+
+
+def in_rounds(lines, before):
+    return [line for at in range(0, len(lines), 2) for line in (before(at // 2), *lines[at : at + 2])]
+
+
+def save(machine, lines, name="gpu.csv", end="\n"):
+    path = machine.folder / name
+    path.parent.mkdir(exist_ok=True)
+    path.write_text("\n".join(lines) + end)
+    return name
+
+
+def report(machine, lines, *flags):
+    return machine.json("report", save(machine, lines), *flags)
+
+
+def busy(result):
+    return [gpu["busy_pct"] for gpu in result["gpus"]]
+
+
+def seconds(result):
+    return pytest.approx(3600 * result["summary"]["gpu_hours"], rel=1e-4)
+
+
+LOG = [HEADER, *rows()]
+TIMELESS = without(LOG, 0)
+FORMS = {
+    "plain": LOG,
+    "no units": bare(LOG),
+    "no header": rows(),
+    "cut above its header": [*rows()[:10], HEADER, *rows()[10:]],
+    "repeated header": in_rounds(rows(), lambda _: HEADER),
+    "no index": without(LOG, 1),
+    "no index or header": without(rows(), 1),
+    "newest first": [HEADER, *reversed(rows())],
+    "twice over": LOG + LOG,
+    "no time": TIMELESS,
+    "no time or index": in_rounds(without(rows(), 0, 1), lambda _: without([HEADER], 0, 1)[0]),
+    "date between rounds": [TIMELESS[0], *in_rounds(TIMELESS[1:], lambda turn: stamp(10 * turn, "%a %b %e %T UTC %Y"))],
+    "time before each round": [HEADER]
+    + [f"{NOON + 5 * at},{row}" if at % 2 == 0 else row for at, row in enumerate(TIMELESS[1:])],
+    "date and time apart": ["date, time" + HEADER[9:]] + [row.replace(" ", ", ", 1) for row in rows()],
+    "made-up header": ["Time,GPU,Name,GPU Util (%),mem_used_mb,mem_total_mb,power_w", *bare(rows())],
+    "saved in Germany": ["Messung 1", "", *(row.replace(", ", ";").replace("30.50", "30,5") for row in LOG), ";;;;;;"],
+    "quoted": ['"' + row.replace(", ", '","') + '"\r' for row in LOG],
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_every_form_gives_the_same(machine, form):
+    result = report(machine, FORMS[form], "--period", "10s")
+    assert sorted(busy(result)) == pytest.approx([20, 70])
+    assert seconds(result) == 720
+    assert {(gpu["memory_peak"] // MIB, gpu["memory_total"] // MIB, gpu["watts"]) for gpu in result["gpus"]} == {
+        (935, 23034, 30.5)
+    }
+    assert result["inputs"][0]["damaged"] == 0
+
+
+def test_unclear_columns_are_asked_for(machine):
+    name = save(machine, bare(rows()))
+    unclear = save(machine, [f"{stamp(second)}, 0, {60 + second % 7}, {second}" for second in range(30)], "unclear.csv")
+    assert "--columns" in machine.refusal("report", unclear)
+    assert "names 2 columns, but gpu.csv has 7" in machine.refusal("report", name, "--columns", "index,utilization.gpu")
+    assert "names no reading" in machine.refusal("report", name, "--columns", "a,b")
+    result = machine.json("report", name, "--columns", "timestamp,index,-,utilization.gpu,memory.used,-,-")
+    assert busy(result) == pytest.approx([20, 70])
+
+
+def test_a_log_without_utilisation_says_so(machine):
+    result = report(machine, without(LOG, 3))
+    assert busy(result) == [None, None]
+    assert "no utilisation" in result["inputs"][0]["note"]
+
+
+def test_damaged_lines_are_counted_and_gaps_are_unobserved(machine):
+    lines = [HEADER, *rows([*range(0, 200, 10), *range(3800, 4000, 10)])]
+    lines[20:20] = [lines[3] + lines[4], lines[5][:30], "\0" * 200, 'Unable to "determine', lines[6].replace(" %", "x")]
+    result = machine.json("report", save(machine, [*lines, lines[-1][:-6]], end=""))
+    assert (busy(result), seconds(result)) == (pytest.approx([20, 70]), 800)
+    assert result["summary"]["unobserved_gpu_hours"] == pytest.approx(2, rel=0.01)
+    assert (result["inputs"][0]["damaged"], result["inputs"][0]["first_damaged_line"]) == (6, 21)
+
+
+def test_a_long_log_of_changing_rows_gives_its_sums(machine):
+    chance = random.Random(1)
+    lines = ["timestamp, index, pstate, utilization.gpu [%], utilization.encoder [%], utilization.decoder [%], power"]
+    seen = [[], []]
+    for second in range(30000):
+        for gpu in (0, 1):
+            known = chance.random() > 0.02
+            values = [chance.choice([0, chance.randint(0, 100)]) for _ in range(3)] + [chance.uniform(5, 700)]
+            cells = [f"{value} %" if known else "[N/A]" for value in values[:3]]
+            watts = f"{values[3]:.{chance.choice([2] * 20 + [0, 1, 3])}f}"
+            lines.append(f"{stamp(second)}, {gpu}, P{8 * (chance.random() < 0.1)}, {', '.join(cells)}, {watts} W")
+            seen[gpu].append([*([values[0], max(values[1:3])] if known else [None, None]), float(watts)])
+    for gpu, readings in zip(report(machine, lines)["gpus"], seen, strict=True):
+        columns = [[value for value in column if value is not None] for column in zip(*readings, strict=True)]
+        means = [sum(column) / len(column) for column in columns]
+        assert [gpu["busy_pct"], gpu["video_pct"], gpu["watts"]] == pytest.approx(means, abs=0.006)
+
+
+@pytest.mark.parametrize(
+    ("column", "cell"),
+    [("clocks_throttle_reasons.active", "0x0000000000000040"), ("clocks_event_reasons.hw_thermal_slowdown", "Active")],
+)
+def test_reasons_for_slowing_down_reach_the_findings(machine, column, cell):
+    def causes(reason):
+        lines = [f"timestamp, utilization.gpu [%], clocks.current.sm [MHz], clocks.max.sm [MHz], {column}"]
+        lines += [f"{stamp(second)}, 99 %, 900 MHz, 1980 MHz, {reason}" for second in range(0, 7200, 10)]
+        return [(finding["cause"], finding["evidence"]) for finding in report(machine, lines)["findings"]]
+
+    assert "throttled" in dict(causes(cell))
+    assert causes(cell) != causes(cell.replace("40", "00").replace("Active", "Not Active"))
+
+
+def test_processes_are_holders_of_their_gpu(machine):
+    gpus, apps = (
+        ["timestamp, index, uuid, utilization.gpu [%]"],
+        ["timestamp, gpu_uuid, pid, process_name, used_gpu_memory [MiB]"],
+    )
+    both = []
+    for second in range(0, 600, 10):
+        gpus += [f"{stamp(second)}, {index}, {uuid}, 50 %" for index, uuid in enumerate(UUIDS)]
+        apps.append(f"{stamp(second)}, {UUIDS[1]}, 77, /usr/bin/python3, 2048 MiB")
+        both += [gpus[0], *gpus[-2:], apps[0], apps[-1]]
+    for names in ([save(machine, apps, "apps.csv"), save(machine, gpus)], [save(machine, both, "both.csv")]):
+        result = machine.json("report", *names)
+        [holder] = result["holders"]
+        assert (holder["name"], holder["memory_peak"]) == ("/usr/bin/python3", 2048 * MIB)
+        assert (sorted(gpu["id"] for gpu in result["gpus"]), seconds(result)) == (UUIDS, 1200)
+
+
+def test_a_clock_that_is_put_back_loses_no_hour(machine):
+    times = [f"2025/10/26 {hour:02}:{minute:02}:00.000" for hour in (1, 2, 2, 3) for minute in range(60)]
+    result = report(machine, ["timestamp, utilization.gpu [%]", *(f"{each}, 10 %" for each in times)])
+    assert seconds(result) == 4 * 3600
+    assert "put back" in result["inputs"][0]["note"]
+
+
+def test_day_and_month_are_never_guessed(machine):
+    def log(*dates):
+        return ["timestamp,utilization.gpu", *(f"{date},10" for date in dates)]
+
+    assert "day and month" in machine.refusal("report", save(machine, log("1/2/2026 10:00", "1/2/2026 10:01")))
+    assert seconds(report(machine, log("1/31/2026 23:59", "2/1/2026 0:00"))) == 120
+    assert seconds(report(machine, log("12/01/2026 23:59", "13/01/2026 00:00"))) == 120
+
+
+def test_an_index_names_a_gpu_only_on_its_machine(machine):
+    names = [save(machine, LOG, "a.csv"), save(machine, [HEADER, *rows(range(180, 540, 10))], "b.csv")]
+    apart = machine.json("report", *names)
+    assert ([gpu["host"] for gpu in apart["gpus"]], seconds(apart)) == (["a.csv"] * 2 + ["b.csv"] * 2, 1440)
+    assert "--host" in apart["inputs"][1]["note"]
+    together = machine.json("report", *names, "--host", "node")
+    assert ([gpu["host"] for gpu in together["gpus"]], seconds(together)) == (["node"] * 2, 1080)
+    assert seconds(machine.json("report", "a.csv", save(machine, LOG, "copy.csv"))) == 720
+
+
+def test_a_uuid_names_a_gpu_anywhere(machine):
+    def log(name, start, index, uuid):
+        lines = [f"{stamp(start + second)}, {index}, {uuid}, 50 %" for second in range(100)]
+        return save(machine, ["timestamp, index, uuid, utilization.gpu [%]", *lines], name)
+
+    assert seconds(machine.json("report", log("a", 0, 0, UUIDS[0]), log("b", 50, 1, UUIDS[0]))) == 150
+    assert seconds(machine.json("report", "--host", "node", "a", log("b", 50, 0, UUIDS[1]))) == 200
+    masked = "GPU-00000000-0000-0000-0000-000000000000"
+    assert seconds(machine.json("report", log("a", 0, 0, masked), log("b", 50, 0, masked))) == 200
+
+
+def test_a_folder_is_read_but_for_what_is_no_log(machine):
+    save(machine, ["Ask Kim."], "logs/README")
+    assert "no log that can be read" in machine.refusal("report", "logs")
+    save(machine, LOG, "logs/one/gpu.csv")
+    save(machine, ["epoch,loss", "1,0.5", "2,0.4"], "logs/loss.csv")
+    save(machine, [HEADER, *rows(range(900, 990, 10))], "logs/.gpu.csv.swp")
+    result = machine.json("report", "logs")
+    assert seconds(result) == 720
+    assert "2 (README, loss.csv)" in result["inputs"][-1]["note"]
+
+
+@pytest.mark.parametrize("program", ["gzip", "zstd", "xz", "bzip2"])
+def test_packed_logs_are_unpacked(machine, program):
+    if not shutil.which(program):
+        pytest.skip(f"{program} is not installed")
+    text = "\n".join([HEADER, *rows(range(4000))]).encode("utf-16")
+    packed = subprocess.run([program, "-3"], input=text, capture_output=True, check=True).stdout
+    (machine.folder / "log").write_bytes(packed)
+    assert seconds(machine.json("report", "log")) == 8000
+    (machine.folder / "log").write_bytes(packed[:-20])
+    assert "cut short" in machine.refusal("report", "log")
+
+
+def test_what_cannot_be_unpacked_says_what_to_do(machine):
+    (machine.folder / "log").write_bytes(gzip.compress("\n".join(LOG).encode()))
+    assert "install gzip" in machine.refusal("report", "log", env={"PATH": "/nowhere"})
+    piped = machine.execute(["sh", "-c", 'cat log | "$0" report', machine.build / "gpudoze"])
+    assert "pipe it through 'gzip -dc'" in piped.stderr
