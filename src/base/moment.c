@@ -4,8 +4,6 @@
 
 #include <ctype.h>
 
-#define DAY_SECONDS 86400
-
 /* The year 2200, which leaves room in a count of nanoseconds. */
 #define LATEST_SECOND INT64_C(7260000000)
 
@@ -226,6 +224,12 @@ static inline bool parse_usual(const struct moments *moments, struct span text, 
     uint64_t milliseconds = 100 * (fraction >> 40 & 0xff) + 10 * (fraction >> 48 & 0xff) + (fraction >> 56);
     *time = (moments->midnight + (int64_t)seconds) * SECOND + (int64_t)milliseconds * MILLISECOND;
     return true;
+}
+
+bool moment_of_day(struct span text, int64_t *time)
+{
+    bool has_seconds = memchr(text.bytes, ':', text.size) != memrchr(text.bytes, ':', text.size);
+    return has_seconds && (*time = take_clock(&text)) >= 0 && !text.size;
 }
 
 bool moment_of_epoch(double number, int64_t *time)

@@ -71,10 +71,27 @@ int source_time(struct source *source, struct span text, int64_t *time, struct e
             source->clock_shift += HOUR;
             source_note(source, "Its clock was put back for the winter; later times are shown an hour ahead of it.");
         }
+        /* In spring it catches up, by the same step the other way. */
+        if (source->clock_shift && is_put_back(source->last_wall_time, *time - 2 * HOUR))
+            source->clock_shift -= HOUR;
         source->last_wall_time = *time;
         *time += source->clock_shift;
     }
     return kind != MOMENT_NONE;
+}
+
+bool source_time_of_day(struct source *source, struct span text, int64_t *time)
+{
+    if (!moment_of_day(text, time))
+        return false;
+    if (!source->origin->no_clock)
+        source_note(source, "Its times have no date.");
+    if (!source->origin->no_clock || *time < source->last_wall_time - 12 * HOUR)
+        source->clock_shift += 24 * HOUR;
+    source->origin->no_clock = true;
+    source->last_wall_time = *time;
+    *time += source->clock_shift;
+    return true;
 }
 
 int64_t source_period(struct source *source)

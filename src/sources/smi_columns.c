@@ -54,14 +54,13 @@ static double unit_scale(struct span unit, enum smi_field field)
         enum smi_field field;
         double scale;
     } units[] = {
-        {"%", SMI_BUSY, 0.01},           {"pct", SMI_BUSY, 0.01}, {"percent", SMI_BUSY, 0.01},
-        {"MiB", SMI_USED, MIB},          {"MB", SMI_USED, MIB},   {"GiB", SMI_USED, GIB},
-        {"GB", SMI_USED, GIB},           {"bytes", SMI_USED, 1},  {"W", SMI_POWER, 1},
-        {"watts", SMI_POWER, 1},         {"MHz", SMI_CLOCK, 1},   {"C", SMI_TEMPERATURE, 1},
-        {"\u00b0C", SMI_TEMPERATURE, 1},
+        {"%", SMI_BUSY, 0.01}, {"pct", SMI_BUSY, 0.01}, {"percent", SMI_BUSY, 0.01}, {"MiB", SMI_USED, MIB},
+        {"MB", SMI_USED, MIB}, {"GiB", SMI_USED, GIB},  {"GB", SMI_USED, GIB},       {"bytes", SMI_USED, 1},
+        {"W", SMI_POWER, 1},   {"watts", SMI_POWER, 1}, {"MHz", SMI_CLOCK, 1},       {"C", SMI_TEMPERATURE, 1},
     };
     for (size_t i = 0; i < COUNT(units); i++)
-        if (fields[units[i].field].scale == fields[field].scale && span_is_like(unit, units[i].name))
+        if (fields[units[i].field].scale == fields[field].scale &&
+            (span_is(unit, units[i].name) || (units[i].name[0] != '%' && csv_same_name(unit, span_of(units[i].name)))))
             return units[i].scale;
     return 0;
 }
@@ -180,14 +179,20 @@ static bool read_reason(struct span text, enum smi_field field, double *value)
     return text.size == strlen("0x0000000000000000") && span_starts_like(text, "0x");
 }
 
+static struct span without_space(struct span text)
+{
+    return span_trim(span_from(text, span_starts(text, NO_BREAK_SPACE) ? strlen(NO_BREAK_SPACE) : 0));
+}
+
 double smi_cell_scale(struct span rest, enum smi_field field, double scale)
 {
-    struct span unit = span_trim(span_from(rest, span_starts(rest, NO_BREAK_SPACE) ? strlen(NO_BREAK_SPACE) : 0));
+    struct span unit = without_space(rest);
     return unit.size ? unit_scale(unit, field) : scale;
 }
 
 bool smi_number(struct span text, enum smi_field field, double scale, double *value)
 {
+    text = without_space(text);
     if (field >= SMI_REASONS && read_reason(text, field, value))
         return true;
     *value = NAN;
@@ -200,7 +205,7 @@ bool smi_number(struct span text, enum smi_field field, double scale, double *va
     scale = smi_cell_scale(span_from(text, digits.size), field, scale);
     /* nvidia-smi's MiB and MHz are whole, so in 32.768 a spreadsheet has set the thousands apart. */
     char first = scale == MIB || field == SMI_CLOCK || field == SMI_TOP_CLOCK ? ',' : '.';
-    if (first == ',' && memchr(digits.bytes, ',', digits.size))
+    if (first == ',' && (memchr(digits.bytes, ',', digits.size) || span_has_like(digits, "e")))
         first = '.';
     double number;
     if (!scale || (!numeral_parse(digits, first, &number) && !numeral_parse(digits, first == '.' ? ',' : '.', &number)))

@@ -136,6 +136,13 @@ static int begin_table(struct reader *reader, struct span header, const struct s
                             .places = json_object(),
                             .round = 1};
     reader->table = reader->tables[reader->table_count++] = table;
+    if (table->rounds.useless_time.size && !smi_has(layout, SMI_DATE)) {
+        struct span sample = table->rounds.useless_time;
+        source_note(source, "Its times are passed over: '%.*s' is not a whole date and time, or a count since 1970.",
+                    (int)lesser(sample.size, 40), sample.bytes);
+        table->layout.places[SMI_TIME] = SMI_ABSENT;
+        table->rounds = smi_rounds_find(input_ahead(source->input), &table->layout);
+    }
     plan_columns(table);
     if (names_gpus(layout) || smi_has(layout, SMI_PID))
         table->rounds.size = 1;
@@ -362,7 +369,8 @@ static struct span time_text(struct reader *reader, const struct csv_cell *cells
 static inline int place_row(struct reader *reader, struct span text, struct error *err)
 {
     int64_t time;
-    int found = source_time(reader->source, text, &time, err);
+    int found = reader->table->rounds.dateless ? source_time_of_day(reader->source, text, &time)
+                                               : source_time(reader->source, text, &time, err);
     if (found <= 0)
         return found;
     if (llabs(time - reader->time) > reader->table->rounds.pause)

@@ -53,7 +53,7 @@ static enum look look_of(struct span text, double *value)
     for (size_t i = 0; i < COUNT(brands); i++)
         if (span_starts(text, brands[i]))
             return LOOK_MODEL;
-    if (moment_parse(&(struct moments){0}, text, &time))
+    if (moment_parse(&(struct moments){0}, text, &time) || moment_of_day(text, &time))
         return LOOK_TIME;
     if (span_starts(text, "GPU-"))
         return LOOK_UUID;

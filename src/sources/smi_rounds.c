@@ -9,10 +9,23 @@
 #define LONGEST_QUERY (250 * MILLISECOND)
 
 struct rows {
-    size_t count, stamps, short_ones, told;
+    size_t count, stamps, short_ones, told, dateless, useless;
+    struct span useless_time;
     bool only_minutes;             /* as a spreadsheet saves times */
     int64_t steps[SMI_HEAD_LINES]; /* from the row before; with no times, NEVER after a header or a stamp */
 };
+
+/* A spreadsheet saves a count since 1970 as 1.7629E+09, and nvidia-smi's times as 27:52.2. */
+static bool read_time(struct rows *rows, struct moments *moments, struct span text, int64_t *time)
+{
+    bool rounded = text.size < strlen("1.762903990E+09") - 1 && span_has_like(text, "E+");
+    if (!rounded && moment_read(moments, text, time))
+        return true;
+    if (moment_of_day(text, time))
+        return ++rows->dateless;
+    rows->useless_time = rows->useless++ ? rows->useless_time : text;
+    return false;
+}
 
 static struct rows list_rows(struct span head, const struct smi_layout *layout)
 {
@@ -20,14 +33,16 @@ static struct rows list_rows(struct span head, const struct smi_layout *layout)
     struct rows rows = {0};
     struct moments moments = {0};
     struct span line;
-    int64_t before = 0, time = 0;
+    int64_t before = 0, time = 0, stamp = 0;
     bool marked = false;
     for (size_t lines = 0; lines < SMI_HEAD_LINES && smi_head_line(&head, &line); lines++) {
         size_t count = csv_split(line, layout->separator, &split);
         const struct csv_cell *cells = BUFFER_ITEMS(&split, struct csv_cell);
         bool is_stamp = moment_read(&moments, span_trim(line), &time);
-        rows.stamps += is_stamp;
-        if (is_stamp || smi_layout_of_header(line, &(struct smi_layout){0})) {
+        /* A driver's garbage, such as 4294967295, can look like a time, but does not move on. */
+        rows.stamps += is_stamp && time != stamp;
+        stamp = is_stamp ? time : stamp;
+        if ((is_stamp && (rows.stamps > 1 || !rows.count)) || smi_layout_of_header(line, &(struct smi_layout){0})) {
             marked = true;
         } else if (count + 1 == layout->width && layout->places[SMI_TIME] == 0) {
             rows.short_ones++;
@@ -35,7 +50,7 @@ static struct rows list_rows(struct span head, const struct smi_layout *layout)
         } else if (count >= layout->width && !smi_has(layout, SMI_TIME)) {
             rows.steps[rows.count++] = marked ? NEVER : 0;
             marked = false;
-        } else if (count >= layout->width && moment_read(&moments, cells[layout->places[SMI_TIME]].text, &time)) {
+        } else if (count >= layout->width && read_time(&rows, &moments, cells[layout->places[SMI_TIME]].text, &time)) {
             struct span text = cells[layout->places[SMI_TIME]].text;
             const char *colon = memchr(text.bytes, ':', text.size);
             rows.only_minutes |= colon && colon == memrchr(text.bytes, ':', text.size);
@@ -73,6 +88,9 @@ struct smi_rounds smi_rounds_find(struct span head, const struct smi_layout *lay
                                 .pause = NEVER,
                                 .stamped = rows.stamps >= 2,
                                 .glued = rows.short_ones >= 2 && 3 * rows.short_ones > rows.count};
+    rounds.dateless = 2 * rows.dateless > rows.count && !smi_has(layout, SMI_DATE);
+    if (rows.useless > rows.count - rows.short_ones)
+        rounds.useless_time = rows.useless_time;
     if (!smi_has(layout, SMI_TIME)) {
         rounds.size = usual_size(&rows, 0, rounds.stamped ? 2 : 3);
     } else if (!rows.only_minutes) {

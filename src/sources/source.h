@@ -60,6 +60,9 @@ void source_note(struct source *source, const char *format, ...) __attribute__((
  */
 int source_time(struct source *source, struct span text, int64_t *time, struct error *err);
 
+/* The same for a log whose times have no date. They are put on 2 January 1970 and the days after. */
+bool source_time_of_day(struct source *source, struct span text, int64_t *time);
+
 /* For a log with no clock, whose nth round of readings is at n times the result: --period, or else a second. */
 int64_t source_period(struct source *source);
 

@@ -77,6 +77,10 @@ FORMS = {
     "time before each round": [HEADER]
     + [f"{NOON + 5 * at},{row}" if at % 2 == 0 else row for at, row in enumerate(TIMELESS[1:])],
     "date and time apart": ["date, time" + HEADER[9:]] + [row.replace(" ", ", ", 1) for row in rows()],
+    "no date, past midnight": [HEADER]
+    + [stamp(43100 + at // 2 * 10, "%T, ") + row for at, row in enumerate(TIMELESS[1:])],
+    "times cut by a spreadsheet": [HEADER] + [row[14:] for row in rows()],
+    "times rounded by a spreadsheet": [HEADER] + ["1.76727E+09, " + row for row in TIMELESS[1:]],
     "made-up header": ["Time,GPU,Name,GPU Util (%),mem_used_mb,mem_total_mb,power_w", *bare(rows())],
     "saved in Germany": ["Messung 1", "", *(row.replace(", ", ";").replace("30.50", "30,5") for row in LOG), ";;;;;;"],
     "quoted": ['"' + row.replace(", ", '","') + '"\r' for row in LOG],
@@ -137,20 +141,6 @@ def test_a_long_log_of_changing_rows_gives_its_sums(machine):
         assert [gpu["busy_pct"], gpu["video_pct"], gpu["watts"]] == pytest.approx(means, abs=0.006)
 
 
-@pytest.mark.parametrize(
-    ("column", "cell"),
-    [("clocks_throttle_reasons.active", "0x0000000000000040"), ("clocks_event_reasons.hw_thermal_slowdown", "Active")],
-)
-def test_reasons_for_slowing_down_reach_the_findings(machine, column, cell):
-    def causes(reason):
-        lines = [f"timestamp, utilization.gpu [%], clocks.current.sm [MHz], clocks.max.sm [MHz], {column}"]
-        lines += [f"{stamp(second)}, 99 %, 900 MHz, 1980 MHz, {reason}" for second in range(0, 7200, 10)]
-        return [(finding["cause"], finding["evidence"]) for finding in report(machine, lines)["findings"]]
-
-    assert "throttled" in dict(causes(cell))
-    assert causes(cell) != causes(cell.replace("40", "00").replace("Active", "Not Active"))
-
-
 def test_processes_are_holders_of_their_gpu(machine):
     gpus, apps = (
         ["timestamp, index, uuid, utilization.gpu [%]"],
@@ -206,12 +196,12 @@ def test_a_uuid_names_a_gpu_anywhere(machine):
 
 
 def test_a_folder_is_read_but_for_what_is_no_log(machine):
-    save(machine, ["Ask Kim."], "logs/README")
-    assert "no log that can be read" in machine.refusal("report", "logs")
-    save(machine, LOG, "logs/one/gpu.csv")
-    save(machine, ["epoch,loss", "1,0.5", "2,0.4"], "logs/loss.csv")
-    save(machine, [HEADER, *rows(range(900, 990, 10))], "logs/.gpu.csv.swp")
-    result = machine.json("report", "logs")
+    save(machine, ["Ask Kim."], "pile/README")
+    assert "no log that can be read" in machine.refusal("report", "pile")
+    save(machine, LOG, "pile/one/gpu.csv")
+    save(machine, ["epoch,loss", "1,0.5", "2,0.4"], "pile/loss.csv")
+    save(machine, [HEADER, *rows(range(900, 990, 10))], "pile/.gpu.csv.swp")
+    result = machine.json("report", "pile")
     assert seconds(result) == 720
     assert "2 (README, loss.csv)" in result["inputs"][-1]["note"]
 

@@ -145,7 +145,7 @@ static bool has_instances(const struct usage *usage, const struct subject *board
 int measured_read_log(struct input *input, const char *prefix, struct demands *demands, struct error *err)
 {
     AUTO(usage_free) struct usage *usage = usage_create();
-    if (sources_read_input(usage, input, &(struct source_options){0}, err) < 0)
+    if (sources_read_input(usage, input, &(struct source_options){0}, err) < 0 || sources_finish(usage, err) < 0)
         return -1;
     const struct origin *log = BUFFER_ITEMS(&usage->origins, struct origin *)[0];
     const char *origin = demands_text(demands, "%s", log->name);
