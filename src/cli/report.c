@@ -75,6 +75,18 @@ static int read_window(const struct invocation *invocation, struct usage *usage,
     return usage->since < usage->until ? 0 : error_set(err, EINVAL, "--since must be before --until");
 }
 
+static int check_window(const struct usage *usage, struct error *err)
+{
+    if (!usage->since && usage->until == NEVER)
+        return 0;
+    SUBJECTS_EACH (subject, usage)
+        for (const struct track *track = subject->tracks; track; track = track->next)
+            if (track->readings || track->cells.size)
+                return 0;
+    return error_set(err, ENODATA,
+                     "--since and --until leave no reading; without them, the report says which period there is");
+}
+
 /* Such a log's times are kept as if they were UTC, so another zone would shift them. */
 static int check_zone(const char *zone, const struct usage *usage, struct error *err)
 {
@@ -221,7 +233,7 @@ static int make_report(const struct invocation *invocation)
     if (result == 0)
         result = sources_finish(usage, &err);
     progress_end();
-    if (result < 0 || check_zone(flag(invocation, "zone"), usage, &err) < 0)
+    if (result < 0 || check_window(usage, &err) < 0 || check_zone(flag(invocation, "zone"), usage, &err) < 0)
         return complain(EXIT_FAILURE, &err);
     json_auto_t *report = report_build(usage, &options);
     json_object_set_new(json_object_get(report, "summary"), "currency",

@@ -108,6 +108,17 @@ static const char *share_text(const struct sheet *sheet, double share)
     return phrase_percent(sheet, 100 * share);
 }
 
+/* Of the GPUs whose size is known. */
+static double mean_memory(const struct fleet *fleet)
+{
+    double sum = 0, count = 0;
+    for (size_t i = 0; i < fleet->count; i++) {
+        sum += fleet->gpus[i].subject->memory;
+        count += fleet->gpus[i].subject->memory > 0;
+    }
+    return count ? sum / count : 0;
+}
+
 static void gauges(const struct drawing *drawing, const struct fleet *fleet)
 {
     static const struct {
@@ -124,7 +135,10 @@ static void gauges(const struct drawing *drawing, const struct fleet *fleet)
         {"Requests queued", "other", SUBJECT_SERVER, GAUGE_QUEUED, phrase_large},
     };
     for (size_t row = 0; row < COUNT(rows); row++) {
-        double values[MOST_STEPS], seen[MOST_STEPS], top = rows[row].text == share_text;
+        double values[MOST_STEPS], seen[MOST_STEPS],
+            top = rows[row].text == share_text      ? 1
+                  : rows[row].gauge == GAUGE_MEMORY ? mean_memory(fleet)
+                                                    : 0;
         if (!timeline_gauge(&drawing->timeline, fleet, rows[row].kind, rows[row].gauge, values))
             continue;
         for (size_t i = 0; i < drawing->timeline.count; i++)
@@ -188,7 +202,7 @@ static void strips(const struct drawing *drawing, const struct fleet *fleet)
     const char *noun = count < fleet->count ? "host" : "GPU";
     if (count > MOST_STRIPS)
         qsort(all, count, sizeof *all, by_idleness);
-    html_printf(drawing->out, "<h3>%s</h3>\n",
+    html_printf(drawing->out, "<h3>%s <small>and how busy</small></h3>\n",
                 count > MOST_STRIPS
                     ? phrase(sheet, "The %d most idle of %s", MOST_STRIPS, phrase_count(sheet, (double)count, noun))
                     : phrase(sheet, "Each %s", noun));
@@ -241,16 +255,33 @@ void charts_timelines(struct buffer *out, const struct sheet *sheet, const struc
     html_printf(out, "</section>\n");
 }
 
-static void heat_row(struct buffer *out, const struct sheet *sheet, const struct day *day, const char *name)
+/* The shares that the colours span. A fleet's mean moves little, and would otherwise be of one colour. */
+struct range {
+    double low, high;
+};
+
+static struct range heat_range(const struct calendar *calendar)
+{
+    struct range range = {1, 0};
+    for (const struct day *day = calendar->days; day < calendar->days + calendar->count; day++)
+        for (const struct load *hour = day->hours; hour < day->hours + 24; hour++)
+            range = (struct range){fmin(range.low, hour->busy / hour->seen), fmax(range.high, hour->busy / hour->seen)};
+    range = (struct range){floor(10 * range.low) / 10, fmax(ceil(10 * range.high - 1e-6) / 10, 0.1)};
+    return (struct range){fmax(0, fmin(range.low, range.high - 0.3)), range.high};
+}
+
+static void heat_row(struct buffer *out, const struct sheet *sheet, const struct day *day, const char *name,
+                     struct range range)
 {
     html_printf(out, "<tr><th>%s</th>", name);
     for (int hour = 0; hour < 24; hour++) {
-        double share = day->hours[hour].busy / day->hours[hour].seen;
+        double share = day->hours[hour].busy / day->hours[hour].seen,
+               heat = (share - range.low) / (range.high - range.low);
         if (day->hours[hour].seen <= 0)
             html_printf(out, "<td class=\"unseen\" title=\"%s, %d:00: unobserved\"></td>", name, hour);
         else
             html_printf(out, "<td class=\"%s\" style=\"--heat:%.0f%%\" title=\"%s, %d:00: %s busy\">%.0f</td>",
-                        share > 0.7 ? "hot" : "", 100 * share, name, hour, share_text(sheet, share), 100 * share);
+                        heat > 0.7 ? "hot" : "", 100 * heat, name, hour, share_text(sheet, share), 100 * share);
     }
     html_printf(out, "</tr>\n");
 }
@@ -261,6 +292,7 @@ void charts_heat_map(struct buffer *out, const struct sheet *sheet, const struct
         return;
     struct calendar calendar;
     calendar_fill(&calendar, sheet, fleet);
+    struct range range = heat_range(&calendar);
     html_printf(out,
                 "<section id=\"heat-map\"><h2>By hour and day <small>percent busy, %s</small></h2>\n"
                 "<table class=\"heat\"><tr><th></th>",
@@ -269,9 +301,11 @@ void charts_heat_map(struct buffer *out, const struct sheet *sheet, const struct
         html_printf(out, "<th>%d</th>", hour);
     html_printf(out, "</tr>\n");
     for (const struct day *day = calendar.days; day < calendar.days + calendar.count; day++)
-        heat_row(out, sheet, day, phrase_time(sheet, day->when, calendar.weekly ? DATE_WEEKDAY : DATE_DAY));
-    html_printf(out, "</table>\n<p class=\"legend\"><span>0<i class=\"scale\"></i>100%% of the observed time</span> "
-                     "<span><i class=\"unseen\"></i>unobserved</span>");
+        heat_row(out, sheet, day, phrase_time(sheet, day->when, calendar.weekly ? DATE_WEEKDAY : DATE_DAY), range);
+    html_printf(out,
+                "</table>\n<p class=\"legend\"><span>%.0f<i class=\"scale\"></i>%.0f%% of the observed time</span> "
+                "<span><i class=\"unseen\"></i>unobserved</span>",
+                100 * range.low, 100 * range.high);
     if (calendar.weekly)
         html_printf(out, " <span>The weeks are averaged.</span>");
     if (fleet->usage->width > 60 * MINUTE)

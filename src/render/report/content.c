@@ -30,13 +30,10 @@ static const char *hardware(const struct sheet *sheet)
 {
     const json_t *gpus = part(sheet, "gpus");
     size_t count = json_array_size(gpus), instances = 0;
-    const char *model = json_text(json_array_get(gpus, 0), "model");
     json_auto_t *hosts = json_object();
     for (size_t i = 0; i < count; i++) {
         const json_t *gpu = json_array_get(gpus, i);
         instances += json_text(gpu, "board") != NULL;
-        if (model && (!json_text(gpu, "model") || strcmp(model, json_text(gpu, "model")) != 0))
-            model = NULL;
         if (json_text(gpu, "host"))
             json_object_set_new(hosts, json_text(gpu, "host"), json_null());
     }
@@ -45,7 +42,7 @@ static const char *hardware(const struct sheet *sheet)
     const char *text =
         phrase_join(sheet, count > instances ? phrase_count(sheet, (double)(count - instances), "GPU") : NULL, " and ",
                     instances ? phrase_count(sheet, (double)instances, "MIG instance") : NULL);
-    text = phrase_join(sheet, text, " ", around(sheet, "(", model, ")"));
+    text = phrase_join(sheet, text, " ", around(sheet, "(", sheet->model, ")"));
     return phrase_join(sheet, text, " on ",
                        json_object_size(hosts) > 1 ? phrase_count(sheet, (double)json_object_size(hosts), "host")
                                                    : json_object_iter_key(json_object_iter(hosts)));
@@ -134,7 +131,7 @@ static struct fact quality(const struct sheet *sheet)
     struct fact fact = {"Service quality", .percent = NAN, .tone = met < judged ? TONE_BAD : TONE_PLAIN};
     if (judged) {
         fact.value = phrase(sheet, "%zu of %zu", met, judged);
-        fact.detail = judged == 1 ? "services met the latency objective" : "services met their latency objective";
+        fact.detail = "services met their latency objective";
     } else if (!isnan(fmax(tail, mean))) {
         fact.value = phrase_seconds(sheet, isnan(tail) ? mean : tail);
         fact.detail =
@@ -145,9 +142,9 @@ static struct fact quality(const struct sheet *sheet)
 
 static struct fact memory(const struct sheet *sheet)
 {
-    struct fact fact = share(sheet, "Memory held", "memory_pct", TONE_MEMORY, "which says nothing of work");
+    struct fact fact = share(sheet, "Memory held", "memory_pct", TONE_MEMORY, "whether in use or not");
     if (!fact.value && (fact.value = phrase_bytes(sheet, total(part(sheet, "gpus"), "memory_mean"))))
-        fact.detail = "in all, which says nothing of work";
+        fact.detail = "on average, whether in use or not";
     return fact;
 }
 
@@ -177,10 +174,10 @@ size_t content_facts(const struct sheet *sheet, struct fact facts[static MOST_FA
     return (size_t)(fact - facts);
 }
 
-struct fact content_use(const struct sheet *sheet, const json_t *use)
+static struct use use_describe(const struct sheet *sheet, const json_t *use)
 {
     static const struct fact uses[] = {
-        {"working", .detail = "kernels ran", .tone = TONE_BUSY},
+        {"working", .detail = "busy, and no fault found", .tone = TONE_BUSY},
         {"unused", .detail = "nobody had it", .tone = TONE_FREE},
         {"demand-idle", .detail = "held, with no work to do", .tone = TONE_IDLE},
         {"starved", .detail = "waiting to be fed", .tone = TONE_IDLE},
@@ -199,7 +196,25 @@ struct fact content_use(const struct sheet *sheet, const json_t *use)
         fact = strcmp(uses[i].title, fact.title) == 0 ? uses[i] : fact;
     fact.value = phrase_units(sheet, figure(use, "gpu_hours"));
     fact.percent = figure(use, "pct");
-    return fact;
+    return (struct use){fact, phrase_money(sheet, figure(use, "gpu_hours") * figure(sheet->summary, "rate"))};
+}
+
+static int by_share(const void *a, const void *b)
+{
+    const struct fact *x = &((const struct use *)a)->fact, *y = &((const struct use *)b)->fact;
+    if (x->tone != y->tone && (x->tone == TONE_BUSY || y->tone == TONE_BUSY))
+        return x->tone == TONE_BUSY ? -1 : 1;
+    return x->percent != y->percent ? (x->percent < y->percent ? 1 : -1) : strcmp(x->title, y->title);
+}
+
+const struct use *content_uses(const struct sheet *sheet)
+{
+    const json_t *breakdown = json_object_get(sheet->summary, "breakdown");
+    struct use *uses = arena_allocate(sheet->arena, json_array_size(breakdown) + 1, sizeof *uses);
+    for (size_t i = 0; i < json_array_size(breakdown); i++)
+        uses[i] = use_describe(sheet, json_array_get(breakdown, i));
+    qsort(uses, json_array_size(breakdown), sizeof *uses, by_share);
+    return uses;
 }
 
 const char *content_stake(const struct sheet *sheet, const json_t *finding)
@@ -217,6 +232,17 @@ const char *content_place(const struct sheet *sheet, const json_t *finding)
     const json_t *gpus = json_array_size(part(sheet, "gpus")) > 1 ? json_object_get(finding, "gpus") : NULL;
     return phrase_join(sheet, phrase_list(sheet, json_object_get(finding, "holders"), MOST_NAMES), "; on ",
                        phrase_list(sheet, gpus, MOST_NAMES));
+}
+
+const json_t *content_action(const struct sheet *sheet, size_t index, size_t *rank)
+{
+    for (size_t i = 0; i < json_array_size(part(sheet, "findings")); i++) {
+        const json_t *finding = json_array_get(part(sheet, "findings"), i);
+        *rank = i + 1;
+        if (strcmp(json_text(finding, "cause"), "headroom") != 0 && index-- == 0)
+            return finding;
+    }
+    return NULL;
 }
 
 const char *content_no_findings(const struct sheet *sheet)

@@ -19,12 +19,20 @@ const char *content_scope(const struct sheet *sheet);
 /* Returns how many. */
 size_t content_facts(const struct sheet *sheet, struct fact facts[static MOST_FACTS]);
 
-/* An item of `summary.breakdown`. */
-struct fact content_use(const struct sheet *sheet, const json_t *use);
+struct use {
+    struct fact fact;
+    const char *cost;
+};
 
-/* What a finding, or an item of `collect`, has besides its own sentences. */
+/* Where the time went: work first, then the largest. The last has no title. */
+const struct use *content_uses(const struct sheet *sheet);
+
+/* What a finding has besides its own sentences. */
 const char *content_stake(const struct sheet *sheet, const json_t *finding);
 const char *content_place(const struct sheet *sheet, const json_t *finding);
+
+/* The findings, from the first, that call for action: `headroom` does not. NULL past the last. */
+const json_t *content_action(const struct sheet *sheet, size_t index, size_t *rank);
 
 /* What to say where there is no finding. */
 const char *content_no_findings(const struct sheet *sheet);

@@ -8,7 +8,7 @@
 #include <math.h>
 
 #define MOST_ROWS 64
-#define MOST_FINDINGS 40
+#define FIRST_STEPS 3
 #define MOST_INPUTS 30
 
 extern const char report_css[];
@@ -57,19 +57,56 @@ static void show_facts(struct buffer *out, const struct sheet *sheet)
     html_printf(out, "</div>\n");
 }
 
+/* What is between backquotes is code. */
+static void prose(struct buffer *out, const char *text)
+{
+    for (struct span rest = span_of(text ? text : ""); rest.size;) {
+        const char *open = memchr(rest.bytes, '`', rest.size);
+        if (!open || !strchr(open + 1, '`')) {
+            html_text(out, rest);
+            return;
+        }
+        html_text(out, span_take(&rest, '`'));
+        html_printf(out, "<code>");
+        html_text(out, span_take(&rest, '`'));
+        html_printf(out, "</code>");
+    }
+}
+
+/* With one finding or none, the findings themselves are as short. */
+static bool show_first_steps(struct buffer *out, const struct sheet *sheet)
+{
+    size_t rank;
+    if (!content_action(sheet, 1, &rank))
+        return false;
+    html_printf(out, "<section id=\"first\"><h2>What to do first</h2>\n");
+    const json_t *finding;
+    for (size_t i = 0; i < FIRST_STEPS && (finding = content_action(sheet, i, &rank)); i++) {
+        html_printf(out,
+                    "<article><span class=\"rank\">%zu</span><h3><a href=\"#finding-%zu\">%s</a></h3>"
+                    "<b class=\"stake\">%s</b><p>",
+                    rank, rank, json_text(finding, "title"), content_stake(sheet, finding));
+        prose(out, json_text(finding, "fix"));
+        html_printf(out, "</p></article>\n");
+    }
+    html_printf(out, "</section>\n");
+    return true;
+}
+
 static void show_breakdown(struct buffer *out, const struct sheet *sheet)
 {
-    const json_t *uses = json_object_get(sheet->summary, "breakdown");
-    if (!json_array_size(uses))
+    const struct use *use = content_uses(sheet);
+    if (!use->fact.title)
         return;
     html_printf(out, "<section id=\"breakdown\"><h2>Where the %s went</h2>\n<table>\n",
                 phrase_gpu_time(sheet, figure(sheet->summary, "gpu_hours")));
-    for (size_t i = 0; i < json_array_size(uses); i++) {
-        struct fact use = content_use(sheet, json_array_get(uses, i));
-        html_printf(out, "<tr><td><b>%s</b> <small>%s</small></td><td>", use.title, use.detail);
-        bar(out, use);
-        html_printf(out, "</td><td class=\"n\"><b>%s</b></td><td class=\"n\">%s</td></tr>\n",
-                    phrase_percent(sheet, use.percent), use.value);
+    for (; use->fact.title; use++) {
+        html_printf(out, "<tr><td><b>%s</b> <small>%s</small></td><td>", use->fact.title, use->fact.detail);
+        bar(out, use->fact);
+        html_printf(out,
+                    "</td><td class=\"n\"><b>%s</b></td><td class=\"n\">%s <small>%s</small></td><td "
+                    "class=\"n\">%s</td></tr>\n",
+                    phrase_percent(sheet, use->fact.percent), use->fact.value, sheet->unit + strlen("GPU-"), use->cost);
     }
     html_printf(out, "</table></section>\n");
 }
@@ -88,7 +125,8 @@ static void labelled(struct buffer *out, const char *label, const char *text, co
 {
     if (!text)
         return;
-    html_printf(out, "<dt>%s</dt><dd>%s", label, text);
+    html_printf(out, "<dt>%s</dt><dd>", label);
+    prose(out, text);
     command(out, lines);
     html_printf(out, "</dd>\n");
 }
@@ -99,23 +137,22 @@ static void show_findings(struct buffer *out, const struct sheet *sheet)
     size_t count = json_array_size(findings);
     html_printf(out, "<section id=\"findings\">");
     if (count)
-        html_printf(out, "<h2>What to do <small>the most important first</small></h2>\n");
+        html_printf(out, "<h2>Findings <small>the most important first</small></h2>\n");
     else
         html_printf(out, "<h2>Findings</h2><p>%s</p>\n", content_no_findings(sheet));
-    for (size_t i = 0; i < lesser(count, MOST_FINDINGS); i++) {
+    for (size_t i = 0; i < count; i++) {
         const json_t *finding = json_array_get(findings, i);
         const char *cause = json_text(finding, "cause");
         html_printf(out,
-                    "<article><span class=\"rank\">%zu</span><h3>%s <span class=\"badge soft\">%s</span></h3>"
+                    "<article id=\"finding-%zu\"><span class=\"rank\">%zu</span><h3>%s <span class=\"badge "
+                    "soft\">%s</span></h3>"
                     "<b class=\"stake\">%s</b>\n<dl>",
-                    i + 1, json_text(finding, "title"), cause, content_stake(sheet, finding));
+                    i + 1, i + 1, json_text(finding, "title"), cause, content_stake(sheet, finding));
         labelled(out, "Where", content_place(sheet, finding), NULL);
         labelled(out, "Evidence", json_text(finding, "evidence"), NULL);
         labelled(out, "Fix", json_text(finding, "fix"), json_text(finding, "command"));
         html_printf(out, "</dl></article>\n");
     }
-    if (count > MOST_FINDINGS)
-        html_printf(out, "<p class=\"soft\">--json lists %zu more.</p>\n", count - MOST_FINDINGS);
     html_printf(out, "</section>\n");
 }
 
@@ -126,7 +163,8 @@ static void show_collect(struct buffer *out, const struct sheet *sheet)
         return;
     html_printf(out, "<section id=\"collect\"><h2>What to collect <small>to know more</small></h2>\n<ul>\n");
     for (size_t i = 0; i < json_array_size(items); i++) {
-        html_printf(out, "<li>%s", json_text(json_array_get(items, i), "why"));
+        html_printf(out, "<li>");
+        prose(out, json_text(json_array_get(items, i), "why"));
         command(out, json_text(json_array_get(items, i), "command"));
         html_printf(out, "</li>\n");
     }
@@ -171,10 +209,14 @@ void report_as_page(struct buffer *out, const json_t *report, const struct usage
     buffer_printf(out, "<style>\n%s</style>\n", report_css);
     show_header(out, &sheet);
     show_facts(out, &sheet);
+    bool summed_up = show_first_steps(out, &sheet);
+    if (!summed_up)
+        show_findings(out, &sheet);
     show_breakdown(out, &sheet);
-    show_findings(out, &sheet);
-    charts_heat_map(out, &sheet, fleet);
     charts_timelines(out, &sheet, fleet);
+    charts_heat_map(out, &sheet, fleet);
+    if (summed_up)
+        show_findings(out, &sheet);
     for (enum table_kind kind = 0; kind < TABLE_KINDS; kind++)
         show_table(out, table_make(&sheet, kind, MOST_ROWS));
     show_collect(out, &sheet);

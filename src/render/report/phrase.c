@@ -12,6 +12,15 @@ static bool has_clock(const struct sheet *sheet, const char *kind)
     return clock && strcmp(clock, kind) == 0;
 }
 
+static const char *only_model(const json_t *gpus)
+{
+    const json_t *model = json_object_get(json_array_get(gpus, 0), "model");
+    for (size_t i = 1; i < json_array_size(gpus); i++)
+        if (!json_equal(model, json_object_get(json_array_get(gpus, i), "model")))
+            return NULL;
+    return json_string_value(model);
+}
+
 struct sheet sheet_open(const json_t *report)
 {
     struct sheet sheet = {report, json_object_get(report, "summary"), arena_create(),
@@ -20,6 +29,7 @@ struct sheet sheet_open(const json_t *report)
     sheet.dated = has_clock(&sheet, "utc") || has_clock(&sheet, "local");
     sheet.per_hour = hours >= 1 ? 1 : hours >= 1.0 / 30 ? 60 : 3600;
     sheet.unit = sheet.per_hour == 1 ? "GPU-hours" : sheet.per_hour == 60 ? "GPU-minutes" : "GPU-seconds";
+    sheet.model = only_model(json_object_get(report, "gpus"));
     return sheet;
 }
 
@@ -67,7 +77,8 @@ const char *phrase_number(const struct sheet *sheet, double number)
         return NULL;
     if (number > 0 && number < 0.005)
         return "<0.01";
-    return grouped(sheet, number, number >= 99.95 || number == floor(number) ? 0 : number >= 1 ? 1 : 2);
+    bool whole = number >= 99.95 || fabs(number - round(number)) < (number >= 1 ? 0.05 : 0.005);
+    return grouped(sheet, number, whole ? 0 : number >= 1 ? 1 : 2);
 }
 
 const char *phrase_large(const struct sheet *sheet, double number)

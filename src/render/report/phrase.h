@@ -14,6 +14,7 @@ struct sheet {
     bool dated;        /* its times are real ones */
     const char *unit;  /* of GPU time: hours, unless there is little */
     double per_hour;
+    const char *model; /* if all GPUs are of one */
 };
 
 struct sheet sheet_open(const json_t *report);

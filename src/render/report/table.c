@@ -14,6 +14,11 @@ static const char *causes(const struct sheet *sheet, const json_t *gpu)
     return phrase_list(sheet, json_object_get(gpu, "causes"), 2);
 }
 
+static const char *model(const struct sheet *sheet, const json_t *gpu)
+{
+    return sheet->model ? NULL : json_text(gpu, "model");
+}
+
 static const char *gpu_count(const struct sheet *sheet, const json_t *row)
 {
     size_t count = json_array_size(json_object_get(row, "gpus"));
@@ -30,10 +35,11 @@ static const char *objective(const struct sheet *sheet, const json_t *server)
     const json_t *slo = json_object_get(server, "slo"), *met = json_object_get(slo, "met");
     if (!json_is_object(slo))
         return NULL;
-    return phrase(sheet, "p%g %s %s", figure(slo, "percentile"), phrase_seconds(sheet, figure(slo, "seconds")),
+    return phrase(sheet, "%s: p%g in %s",
                   json_is_true(met)    ? "met"
                   : json_is_false(met) ? "MISSED"
-                                       : "undecided");
+                                       : "undecided",
+                  figure(slo, "percentile"), phrase_seconds(sheet, figure(slo, "seconds")));
 }
 
 static double idle_time(const json_t *gpu)
@@ -113,7 +119,7 @@ static const struct layout {
                      {"memory", "memory_mean", .number = phrase_bytes},
                      {"power", "watts", .number = phrase_watts},
                      {"unobserved", "unobserved_hours", .number = gaps},
-                     {"model", .key = "model"}}},
+                     {"model", .text = model}}},
 };
 
 struct row {

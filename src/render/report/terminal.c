@@ -8,7 +8,7 @@
 #include <math.h>
 
 #define MOST_ROWS 16
-#define MOST_FINDINGS 12
+#define SCREENFUL 40
 #define MOST_INPUTS 8
 #define BAR 16
 #define LABEL 18
@@ -27,7 +27,7 @@ struct terminal {
     struct buffer *out;
     const struct sheet *sheet;
     struct screen screen;
-    size_t column;
+    size_t column, lines;
 };
 
 static void newline(struct terminal *terminal)
@@ -37,6 +37,7 @@ static void newline(struct terminal *terminal)
         out->size--;
     buffer_text(out, "\n");
     terminal->column = 0;
+    terminal->lines++;
 }
 
 static void move_to(struct terminal *terminal, size_t column)
@@ -134,6 +135,7 @@ static void show_timeline(struct terminal *terminal, const struct usage *usage)
 {
     static const char *const blocks[] = {"_", "▁", "▂", "▃", "▄", "▅", "▆", "▇", "█"};
     static const char *const marks[] = {"_", ".", ":", "-", "=", "+", "*", "%", "#"};
+    const char *const *levels = terminal->screen.unicode ? blocks : marks;
     const struct sheet *sheet = terminal->sheet;
     struct timeline timeline = timeline_cut(sheet, usage, lesser(terminal->screen.width - 4, MOST_STEPS));
     if (timeline.count < 2 * BAR || isnan(figure(sheet->summary, "busy_pct")))
@@ -145,9 +147,10 @@ static void show_timeline(struct terminal *terminal, const struct usage *usage)
     AUTO(buffer_free) struct buffer line = {0};
     for (const struct load *load = loads; load < loads + timeline.count; load++) {
         size_t level = load->seen > 0 ? (size_t)ceil(fmin(load->busy / load->seen, 1) * 8 - 0.08) : 0;
-        buffer_text(&line, load->seen <= 0 ? "?" : (terminal->screen.unicode ? blocks : marks)[level]);
+        buffer_text(&line, load->seen <= 0 ? "?" : levels[level]);
     }
-    heading(terminal, strchr(buffer_string(&line), '?') ? "Busy over time (? is unobserved)" : "Busy over time");
+    heading(terminal, phrase(sheet, "Busy over time (_ never, %s always%s)", levels[8],
+                             strchr(buffer_string(&line), '?') ? ", ? unobserved" : ""));
     paragraph(terminal, 2, colours[TONE_BUSY], buffer_string(&line));
     enum date_style style = sheet->end - sheet->start < 3600 ? DATE_SECOND : DATE_FULL;
     move_to(terminal, 2);
@@ -159,12 +162,12 @@ static void show_timeline(struct terminal *terminal, const struct usage *usage)
 static void show_breakdown(struct terminal *terminal)
 {
     const struct sheet *sheet = terminal->sheet;
-    const json_t *uses = json_object_get(sheet->summary, "breakdown");
-    if (json_array_size(uses))
+    const struct use *uses = content_uses(sheet);
+    if (uses->fact.title)
         heading(terminal,
                 phrase(sheet, "Where the %s went", phrase_gpu_time(sheet, figure(sheet->summary, "gpu_hours"))));
-    for (size_t i = 0; i < json_array_size(uses); i++) {
-        struct fact use = content_use(sheet, json_array_get(uses, i));
+    for (; uses->fact.title; uses++) {
+        struct fact use = uses->fact;
         move_to(terminal, 2);
         put(terminal, PLAIN, use.title);
         put_before(terminal, LABEL + VALUE, PLAIN, use.value);
@@ -193,7 +196,7 @@ static void show_findings(struct terminal *terminal)
     heading(terminal, count ? "What to do, the most important first" : "Findings");
     if (!count)
         paragraph(terminal, 2, PLAIN, content_no_findings(sheet));
-    for (size_t i = 0; i < lesser(count, MOST_FINDINGS); i++) {
+    for (size_t i = 0; i < count; i++) {
         const json_t *finding = json_array_get(findings, i);
         newline(terminal);
         put_before(terminal, 3, BOLD, phrase(sheet, "%zu.", i + 1));
@@ -205,8 +208,6 @@ static void show_findings(struct terminal *terminal)
         labelled(terminal, "Fix", json_text(finding, "fix"));
         command(terminal, 6, json_text(finding, "command"));
     }
-    if (count > MOST_FINDINGS)
-        paragraph(terminal, 2, FAINT, phrase(sheet, "--json lists %zu more.", count - MOST_FINDINGS));
 }
 
 static void show_collect(struct terminal *terminal)
@@ -277,10 +278,24 @@ static void show_inputs(struct terminal *terminal)
     }
 }
 
+/* The top has scrolled away by now. */
+static void show_closing(struct terminal *terminal)
+{
+    const struct sheet *sheet = terminal->sheet;
+    size_t rank;
+    const json_t *first = content_action(sheet, 0, &rank);
+    heading(terminal, json_is_true(json_object_get(sheet->report, "simulated")) ? "In short (simulated)" : "In short");
+    paragraph(terminal, 2, PLAIN, json_text(sheet->summary, "headline"));
+    if (first)
+        paragraph(
+            terminal, 2, PLAIN,
+            phrase(sheet, "Begin with finding %zu. %s. %s", rank, json_text(first, "title"), json_text(first, "fix")));
+}
+
 void report_as_text(struct buffer *out, const json_t *report, const struct usage *usage, struct screen screen)
 {
     AUTO(sheet_close) struct sheet sheet = sheet_open(report);
-    struct terminal terminal = {out, &sheet, screen, 0};
+    struct terminal terminal = {out, &sheet, .screen = screen};
     const char *simulated = json_is_true(json_object_get(report, "simulated")) ? "Simulated GPUs." : NULL;
     paragraph(&terminal, 0, BOLD, json_text(sheet.summary, "headline"));
     paragraph(&terminal, 0, PLAIN, phrase_join(&sheet, simulated, " ", content_scope(&sheet)));
@@ -294,4 +309,6 @@ void report_as_text(struct buffer *out, const json_t *report, const struct usage
     for (enum table_kind kind = 0; kind < TABLE_KINDS; kind++)
         show_table(&terminal, table_make(&sheet, kind, MOST_ROWS));
     show_inputs(&terminal);
+    if (terminal.lines > SCREENFUL)
+        show_closing(&terminal);
 }
