@@ -178,7 +178,7 @@ struct policy_workload {
     int64_t start_wait;     /* how much of a service's `start_time` it spent waiting */
     bool stuck;             /* it would not fit even if every workload that can run had ended */
     int64_t hopeless_since; /* NEVER unless waiting is pointless */
-    bool in_part;           /* it has been resumed without what it has asked for, which is still not to be had */
+    bool unmet;             /* what it has asked for is not to be had, so lower ranks need not queue behind it */
     uint64_t ticket;
     bool had_turn;
     int64_t turn_start;

@@ -69,7 +69,7 @@ static size_t line_up(struct round *round, struct policy_workload **queue)
                 workload->ticket = ++round->policy->tickets;
             workload->waiting_since = round->now;
             workload->hopeless_since = NEVER;
-            workload->in_part = false;
+            workload->unmet = false;
             rank_note_wait(round, workload);
         }
         workload->waiting = waits;
@@ -186,8 +186,8 @@ static void admit(struct round *round, struct policy_workload *waiter, struct ca
     if (waiter->terms.exclusive)
         waiter->owns = policy_present(round->policy, waiter) | waiter->placed;
     /* It never stops waiting, and with its old ticket would come back first after every eviction. */
-    waiter->in_part = is_partial(waiter, claims);
-    if (waiter->in_part)
+    waiter->unmet = is_partial(waiter, claims);
+    if (waiter->unmet)
         waiter->ticket = ++round->policy->tickets;
     if (needs_resume(waiter))
         round_act(round, (struct action){.kind = ACTION_RESUME, .workload = waiter, .overlap = overlap});
@@ -207,6 +207,7 @@ static void step_aside(struct round *round, struct policy_workload *waiter, size
                        const struct claim *claim)
 {
     bool outsiders = round->readings[gpu].outsiders;
+    waiter->unmet = true;
     bool pointless = !needs_resume(waiter) && !card->restoring && doomed(round, waiter, gpu);
     if (!pointless)
         take_hope(waiter, card);
@@ -315,7 +316,7 @@ static bool stake(struct round *round, struct policy_workload *waiter, struct ca
             continue;
         return false;
     }
-    waiter->in_part &= is_partial(waiter, claims);
+    waiter->unmet &= is_partial(waiter, claims);
     return true;
 }
 

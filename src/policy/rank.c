@@ -220,7 +220,7 @@ void rank_order(const struct policy *policy, struct policy_workload **queue, siz
     qsort(places, count, sizeof *places, by_rank);
     for (struct place *place = places; place < places + count; place++)
         for (const struct place *above = places; above->rank > place->rank; above++)
-            if (above->gpus & place->gpus && !above->waiter->in_part && above->ticket > place->ticket &&
+            if (above->gpus & place->gpus && !above->waiter->unmet && above->ticket > place->ticket &&
                 policy_outranks(above->waiter, place->waiter))
                 place->ticket = above->ticket;
     qsort(places, count, sizeof *places, by_ticket);

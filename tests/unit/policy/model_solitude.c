@@ -65,8 +65,8 @@ static void check_gang_start(struct world *world, const struct program *gang, si
 {
     bool could_have_more = false;
     PROGRAMS_EACH (other, world)
-        could_have_more |= other != gang && other->can_park && !other->capturing && is_dependable(world, other) &&
-                           other->shares[gpu].resident;
+        could_have_more |= other != gang && other->can_park && !other->capturing && other->ask.state != ASK_MADE &&
+                           is_dependable(world, other) && other->shares[gpu].resident;
     check(world, gang, world_free(world, gpu) >= gang->policy.expected || !could_have_more,
           "a gang starts on all of its GPUs or on none");
 }
