@@ -5,7 +5,7 @@ pkg_check_modules(XXHASH REQUIRED IMPORTED_TARGET GLOBAL libxxhash)
 pkg_check_modules(OPENSSL REQUIRED IMPORTED_TARGET GLOBAL openssl>=3)
 pkg_check_modules(CURL REQUIRED libcurl) # its headers only
 include(../cmake/embed.cmake)
-pkg_check_modules(SQLITE REQUIRED sqlite3>=3.31) # the same
+pkg_check_modules(SQLITE REQUIRED sqlite3>=3.36) # the same
 include(../cmake/llhttp.cmake)
 
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

@@ -10,6 +10,7 @@ static void catch_up(struct measure *measure)
 {
     int64_t now = clock_now(), passed = now - measure->since;
     measure->spent[measure->activity] += passed;
+    measure->takings.busy += measure->activity == ACTIVITY_BUSY ? passed : 0;
     for (size_t gpu = 0; gpu < node.cards.count; gpu++)
         measure->takings.gpus[gpu].spent[measure->standings[gpu]] += passed;
     measure->since = now;

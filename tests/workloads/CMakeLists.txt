@@ -19,6 +19,7 @@ add_cuda_program(workload workload.c LINKED)
 add_cuda_program(workload-unlinked workload.c)
 add_cuda_program(workload-future workload.c LINKED FUTURE)
 add_cuda_program(outsider outsider.c LINKED)
+add_cuda_program(starver starver.c LINKED)
 
 add_executable(loader loader.c)
 target_compile_definitions(loader PRIVATE PLUGIN="$<TARGET_FILE:layer-plugin>")

@@ -13,7 +13,7 @@ struct search {
     unsigned hidden; /* of gpudoze's processes */
 
     /* What NVML says of PIDs that we cannot place. */
-    unsigned unplaced;
+    unsigned unplaced, unplaced_at_work;
     double unplaced_memory;
 };
 
@@ -45,7 +45,7 @@ static double weight_of(const struct search *search, pid_t pid)
 {
     double weight = 0;
     for (unsigned i = 0; i < search->processes->use_count; i++)
-        if (search->processes->uses[i].pid == (unsigned)pid && search->processes->uses[i].smUtil <= 100)
+        if (search->processes->uses[i].pid == (unsigned)pid)
             weight += search->processes->uses[i].smUtil;
     return weight;
 }
@@ -121,6 +121,7 @@ static void add_outsider(struct search *search, pid_t pid)
     uint64_t bytes;
     if (!seen && search->hidden) {
         search->unplaced++;
+        search->unplaced_at_work += weight_of(search, pid) > 0;
         search->unplaced_memory += card_user_bytes(&search->processes->users, pid, &bytes) ? (double)bytes : 0;
         return;
     }
@@ -135,56 +136,61 @@ static void add_outsider(struct search *search, pid_t pid)
     add_process(search, holder, pid);
 }
 
+/* Nanoseconds. One that holds the GPU has at least one, since its kernels may run on while it makes no call. */
 static double activity(const struct holder *holder)
 {
-    return holder->takings ? holder->takings->gpus[holder->gpu].active : 0;
+    if (!holder->is_workload)
+        return 0;
+    const struct gpu_takings *taken = &holder->takings->gpus[holder->gpu];
+    return (taken->tallied ? taken->active : (double)holder->takings->busy) + (holder->gauges[GAUGE_ALLOCATED] > 0);
 }
 
-/* Shares the weight that no PID of ours explains among the workloads that are hidden, and whoever else must be there.
- */
+/* Shares the weight that no PID of ours explains among the hidden workloads, and whoever else must be there. */
 static void share_unplaced(struct search *search, double weight)
 {
-    double memory = 0, active = 0, processes_active = 0, samples = 0;
+    double memory = 0, active = 0, processes_at_work = 0;
     HOLDERS_EACH (holder, search) {
         memory += holder->hidden ? holder->gauges[GAUGE_MEMORY] : 0;
         active += holder->hidden ? activity(holder) : 0;
-        processes_active += activity(holder) > 0 ? holder->hidden : 0;
+        processes_at_work += activity(holder) > 1 ? holder->hidden : 0;
     }
-    for (unsigned i = 0; i < search->processes->users.count; i++) {
-        pid_t pid = (pid_t)search->processes->users.items[i].pid;
-        samples += !is_gpudozes(search, pid) && weight_of(search, pid) > 0;
-    }
-    HOLDERS_EACH (holder, search)
-        samples -= !holder->is_workload && holder->weight > 0;
     bool strangers = search->unplaced > search->hidden;
-    double ours = active <= 0 ? 0 : strangers && samples > 0 ? share_of(processes_active, samples) : 1;
+    double ours = strangers ? share_of(processes_at_work, search->unplaced_at_work) : 1;
     HOLDERS_EACH (holder, search)
         if (holder->hidden)
             holder->weight += weight * ours * share_of(activity(holder), active);
     if (strangers) {
         struct holder *holder = add_holder(search);
-        strcpy(holder->key, "unseen");
-        strcpy(holder->name, "processes outside this container");
+        snprintf(holder->key, sizeof holder->key, "unseen");
+        snprintf(holder->name, sizeof holder->name, "processes outside this container");
         holder->gauges[GAUGE_MEMORY] = fmax(search->unplaced_memory - memory, 0);
         holder->weight = weight * (1 - ours);
     }
 }
 
-/* With no figures for processes, the time is the workloads' only if nobody else may have used it. */
+static bool is_silent(const struct holder *holder)
+{
+    return !holder->preloaded && holder->gauges[GAUGE_ALLOCATED] > 0;
+}
+
+/* With no figures for processes, the time is a holder's only if no program without the preload may have used it. */
 static void share_by_activity(struct search *search, double busy)
 {
     double active = 0;
-    unsigned silent = 0;
+    unsigned silent = 0, at_work = 0;
     HOLDERS_EACH (holder, search) {
         active += activity(holder);
-        silent += isnan(holder->gauges[GAUGE_LAUNCHES]) && holder->gauges[GAUGE_ALLOCATED] > 0;
+        at_work += activity(holder) > 1;
+        silent += is_silent(holder);
     }
     HOLDERS_EACH (holder, search) {
-        bool is_silent = isnan(holder->gauges[GAUGE_LAUNCHES]) && holder->gauges[GAUGE_ALLOCATED] > 0;
-        holder->gauges[GAUGE_BUSY] = is_silent               ? (silent == 1 && active <= 0 ? busy : NAN)
-                                     : activity(holder) <= 0 ? 0
-                                     : silent                ? NAN
-                                                             : busy * share_of(activity(holder), active);
+        double *own = &holder->gauges[GAUGE_BUSY];
+        if (is_silent(holder))
+            *own = silent == 1 && !at_work ? busy : NAN;
+        else if (silent)
+            *own = activity(holder) > 1 ? NAN : 0;
+        else
+            *own = busy * share_of(activity(holder), active);
     }
 }
 
@@ -193,7 +199,7 @@ static void share_busy(struct search *search)
     const double *gauges = search->sample->gpus[search->gpu].gauges;
     double busy = isnan(gauges[GAUGE_BUSY]) ? gauges[GAUGE_ENGINE] : gauges[GAUGE_BUSY], all = 0, placed = 0;
     for (unsigned i = 0; i < search->processes->use_count; i++)
-        all += search->processes->uses[i].smUtil <= 100 ? search->processes->uses[i].smUtil : 0;
+        all += search->processes->uses[i].smUtil;
     HOLDERS_EACH (holder, search)
         placed += holder->weight;
     share_unplaced(search, fmax(all - placed - weight_of(search, search->census->movers[search->gpu]), 0));

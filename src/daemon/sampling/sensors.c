@@ -133,20 +133,21 @@ static double read_memory(const struct card *card)
                                                                       : NAN;
 }
 
-static void read_processes(struct sensor *sensor, const struct card *card, unsigned long long after, bool busy,
-                           struct card_processes *processes)
+/* `after` is the stamp that the GPU's own samples were read from, or 0. An idle GPU has nothing to share out. */
+static void read_uses(struct sensor *sensor, nvmlDevice_t device, unsigned long long after, bool busy,
+                      struct card_processes *processes)
 {
-    processes->listed = card_users(card, &processes->users);
-    processes->use_count = COUNT(processes->uses);
-    nvmlReturn_t result =
-        !busy || !nvml.nvmlDeviceGetProcessUtilization
-            ? NVML_ERROR_NOT_SUPPORTED
-            : nvml.nvmlDeviceGetProcessUtilization(card->handle, processes->uses, &processes->use_count,
-                                                   after ? after : sensor->uses_seen);
-    processes->weighed = result == NVML_SUCCESS || result == NVML_ERROR_NOT_FOUND;
-    processes->use_count = result == NVML_SUCCESS ? (unsigned)lesser(processes->use_count, COUNT(processes->uses)) : 0;
-    for (unsigned i = 0; i < processes->use_count; i++)
-        sensor->uses_seen = i ? greater(sensor->uses_seen, processes->uses[i].timeStamp) : processes->uses[i].timeStamp;
+    unsigned count = COUNT(processes->uses);
+    processes->use_count = 0;
+    if (!busy ||
+        !ANSWERS(nvmlDeviceGetProcessUtilization, device, processes->uses, &count, after ? after : sensor->uses_seen))
+        count = 0;
+    sensor->uses_seen = 0;
+    for (size_t i = 0; i < lesser(count, COUNT(processes->uses)); i++) {
+        sensor->uses_seen = greater(sensor->uses_seen, processes->uses[i].timeStamp);
+        if (processes->uses[i].smUtil <= 100)
+            processes->uses[processes->use_count++] = processes->uses[i];
+    }
 }
 
 void sensors_read(size_t gpu, struct gpu_sample *sample, struct card_processes *processes)
@@ -163,7 +164,8 @@ void sensors_read(size_t gpu, struct gpu_sample *sample, struct card_processes *
         sample->gauges[metrics[i].gauge] = sensor->profiled[i] * metrics[i].unit;
     unsigned long long after = sensor->busy_seen;
     read_busy(sensor, card->handle, sample->gauges);
-    read_processes(sensor, card, after, sample->gauges[GAUGE_BUSY] > 0, processes);
+    read_uses(sensor, card->handle, after, sample->gauges[GAUGE_BUSY] > 0, processes);
+    processes->listed = card_users(card, &processes->users);
     read_board(card->handle, sample);
     sample->gauges[GAUGE_MEMORY] = read_memory(card);
     for (size_t i = 0; i < GAUGE_COUNT; i++)

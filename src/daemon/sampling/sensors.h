@@ -5,7 +5,7 @@
 
 /* The processes on a card, by the host's PIDs. */
 struct card_processes {
-    bool listed, weighed; /* NVML has answered for `users`, and for `uses` */
+    bool listed; /* NVML has answered for `users` */
     struct card_users users;
     unsigned use_count;
     nvmlProcessUtilizationSample_t uses[2048];
