@@ -172,3 +172,13 @@ def test_a_daemon_that_is_not_roots_runs_only_its_own_users_jobs(machine, jobs):
     jobs.command("a", ["id", "-u"], **account(ALICE))
     assert (jobs.wait("a", **account(ALICE)), jobs.log("a", **account(ALICE))) == (0, f"{ALICE}\n")
     machine.refusal("submit", "true")
+
+
+def test_the_ledger_shows_each_user_their_own_workloads(shared):
+    def names(**who):
+        return {holder["name"] for holder in shared.json("report", **who)["holders"]}
+
+    shared.run("hers", **account(ALICE)).hold(SMALL)
+    shared.run("his", **account(BOB)).hold(SMALL)
+    assert (names(**account(ALICE)), names(**account(BOB)), names()) == ({"hers"}, {"his"}, {"hers", "his"})
+    assert "denied" in shared.refusal("report", shared.dir / "ledger.db", **account(ALICE))
