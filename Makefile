@@ -11,7 +11,7 @@ define cmake_build
 	@env -u MAKEFLAGS -u MAKELEVEL cmake --build $(1) --parallel $(JOBS)
 endef
 
-.PHONY: all demo with-tests parts test test-plain test-sanitized lint format bench bench-gate bench-gateway bench-rounds bench-packing bench-replay bench-report bundle clean
+.PHONY: all demo with-tests parts test test-plain test-sanitized lint format bench bench-gate bench-gateway bench-rounds bench-packing bench-sampling bench-replay bench-report bundle clean
 .NOTPARALLEL:
 
 all:
@@ -64,6 +64,9 @@ bench-rounds: with-tests
 
 bench-packing: all
 	bench/packing.py --build $(BUILD) $(BENCH_ARGS)
+
+bench-sampling: with-tests
+	bench/sampling.py $(BUILD)
 
 bench-replay: all
 	bench/replay.py --build $(BUILD) $(BENCH_ARGS)

@@ -30,7 +30,7 @@ struct takings {
         bool tallied;
         double launches, active, copying, syncing;
     } gpus[MAX_CARDS];
-    int64_t busy; /* by its reports, for a preload that keeps no tally */
+    int64_t busy;            /* by its reports, for a preload that keeps no tally */
     struct buffer processes; /* struct taken_process */
 };
 

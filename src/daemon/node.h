@@ -1,5 +1,5 @@
 /*
- * What the daemon knows of the machine. It is one thread on one event loop, and never enters CUDA.
+ * What the daemon knows of the machine. It is one event loop, and never enters CUDA. Only sampling/ has threads.
  *
  * Handlers only record what has happened and call node_changed(). Decisions are made once for each turn of the loop,
  * when every message that had arrived has been read (decide.c).

@@ -41,7 +41,7 @@ def test_format_1_is_read_from_a_file_and_from_a_pipe(machine):
         assert (gpu["id"], gpu["host"], gpu["model"]) == ("GPU-1", "node", "NVIDIA H100")
         assert (gpu["hours"], gpu["busy_pct"]) == pytest.approx((1.1, 100 * 950 / 3960), rel=1e-4)
         assert (holder["name"], holder["team"], holder["managed"]) == ("train", "vision", True)
-        assert (server["name"], server["successes"]) == ("chat", 40)
+        assert (server["name"], server["requests"]) == ("chat", 40)
 
 
 def test_format_1_is_added_to(machine):

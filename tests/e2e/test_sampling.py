@@ -101,7 +101,10 @@ def test_a_program_that_gpudoze_did_not_start_is_counted_once(machine, hide_pids
     ours.send("sync")
     wait_for_sample(machine, "ours", lambda now: now["busy_pct"] == pytest.approx(50, abs=2))
     report = machine.json("report")
-    assert {holder["name"]: holder["managed"] for holder in report["holders"]}.items() >= {(name, False), ("ours", True)}
+    assert {holder["name"]: holder["managed"] for holder in report["holders"]}.items() >= {
+        (name, False),
+        ("ours", True),
+    }
     assert sum(holder["busy_gpu_hours"] for holder in report["holders"]) <= report["summary"]["busy_gpu_hours"] * 1.01
     ours.process.kill()
     theirs.process.kill()
@@ -138,18 +141,20 @@ def test_a_services_work_and_quality(machine, gateway):
         gateway.ask("chat")
     assert gateway.post("chat", status=500).status == 500
     (server,) = machine.json("report")["servers"]
-    assert (server["name"], server["successes"], server["failures"]) == ("chat", 5, 1)
+    assert (server["name"], server["requests"], server["failures"]) == ("chat", 5, 1)
     assert server["latency"]["p50"] > 0
     assert "chat" in holders(machine)
 
 
 def test_readings_that_fail_are_unknown(machine):
-    machine.start_daemon(fault="nvmlGpmSampleGet:3+:fail=4,nvmlDeviceGetUtilizationRates:3+:fail=3", sample_period=PERIOD)
+    machine.start_daemon(
+        fault="nvmlGpmSampleGet:3+:fail=4,nvmlDeviceGetUtilizationRates:3+:fail=3", sample_period=PERIOD
+    )
     wait_until(lambda: {"busy_pct", "sm_pct", "power"} & set(gpu_sample(machine)) == {"power"}, "only power to be left")
 
 
 def test_a_driver_that_hangs_holds_up_no_command(machine):
-    machine.start_daemon(fault="nvmlDeviceGetPowerUsage:2:hang", sample_period=PERIOD)
+    machine.start_daemon(fault="nvmlDeviceGetPowerUsage:3:hang", sample_period=PERIOD)
     wait_until(lambda: gpu_sample(machine).get("age", 0) > 0.5, "the samples to stop")
     machine.run("a").hold(SMALL)
     machine.cycle("a")

@@ -9,7 +9,7 @@ steps=(
     doctor:20 alone:30 parked:60 released:90 routes:60 driver_only:60 graphs:30 oversubscribed:90 kills:120 outsider:60
     gateway:60 weights:40 sharing:40 pools:30 spill:60 gpu_copies:30 two_gpus:40 move:60 move_masked:60 demo:60 gate:30 large:150
     probe:150 torch_training:90 torch_expandable:90 torch_async:90 torch_shared:90 torch_graphs:90
-    jax:90 cupy:60 triton:90
+    jax:90 cupy:60 triton:90 report_starved:120 report_tiny:120 report_idle:120
 )
 
 skip() {
@@ -488,4 +488,37 @@ step_cupy() {
 
 step_triton() {
     same_when_suspended triton_kernel.py
+}
+
+# usage: wasted WAY CLAIM   The claim is in Python, of the report's `causes` and its one `holder` and `gpu`.
+wasted() {
+    [[ -z ${GPUDOZE_SIMULATE-} ]] || skip "the simulator cannot run the CUDA runtime"
+    local python=${PYTHON:-python3}
+    command -v "$python" >/dev/null || skip "there is no $python"
+    start_daemon
+    gpudoze run --name "$1" --idle 1h "$python" -B "$here/programs/torch_waste.py" "$1" 70
+    gpudoze report --json | tee "$GPUDOZE_DIR/report.json"
+    "$python" - "$GPUDOZE_DIR/report.json" "$1" "$2" <<'END'
+import json, sys
+report = json.load(open(sys.argv[1]))
+holder = next(holder for holder in report["holders"] if holder["name"] == sys.argv[2])
+gpu = next(gpu for gpu in report["gpus"] if gpu["label"] in holder["gpus"])
+causes = {finding["cause"]: finding["waits_for"] for finding in report["findings"] if gpu["label"] in finding["gpus"]}
+if sys.argv[2] == "tiny" and gpu["sm_pct"] is None:
+    print("this GPU has no profiling counters")
+    sys.exit(77)
+sys.exit(None if eval(sys.argv[3]) else f"the report has {causes} and {holder}")
+END
+}
+
+step_report_starved() {
+    wasted starved 'causes.get("starved") == "cpu"'
+}
+
+step_report_tiny() {
+    wasted tiny '"small-kernels" in causes and "starved" not in causes'
+}
+
+step_report_idle() {
+    wasted idle 'holder["busy_pct"] < 2 and holder["memory_peak"] >= 2**30 and "starved" not in causes'
 }

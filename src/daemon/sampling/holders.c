@@ -223,8 +223,13 @@ void holders_find(struct sample *sample, size_t gpu, const struct census *census
     share_busy(&search);
 
     double allocated = 0, *gauges = sample->gpus[gpu].gauges;
-    HOLDERS_EACH (holder, &search)
-        allocated += holder->gauges[GAUGE_ALLOCATED];
+    HOLDERS_EACH (holder, &search) {
+        double *own = holder->gauges;
+        allocated += own[GAUGE_ALLOCATED];
+        /* The driver's periods do not end where ours do. */
+        double there = own[GAUGE_ALLOCATED] + (holder->is_workload ? own[GAUGE_WAITING] : 0);
+        own[GAUGE_BUSY] = own[GAUGE_BUSY] > there ? there : own[GAUGE_BUSY];
+    }
     /* In a container NVML may list nobody, and it never lists a graphics program here. */
     bool surely_free = processes->listed &&
                        (processes->users.count || gauges[GAUGE_MEMORY] < (double)node.cards.items[gpu].total / 50);

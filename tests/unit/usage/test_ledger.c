@@ -2,7 +2,6 @@
 
 #include "usage/ledger.h"
 
-
 #define HOUR (60 * MINUTE)
 #define DAY (24 * HOUR)
 #define BEGINNING (20000 * DAY)
@@ -130,10 +129,8 @@ TEST(a_window_leaves_out_those_who_were_not_in_it)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        CASE(roll_ups_keep_every_sum_and_every_gap),
-        CASE(retention_drops_the_old_and_their_names),
-        CASE(a_date_that_is_years_ahead_drops_nothing),
-        CASE(a_clock_that_is_set_back_counts_no_moment_twice),
+        CASE(roll_ups_keep_every_sum_and_every_gap),        CASE(retention_drops_the_old_and_their_names),
+        CASE(a_date_that_is_years_ahead_drops_nothing),     CASE(a_clock_that_is_set_back_counts_no_moment_twice),
         CASE(a_window_leaves_out_those_who_were_not_in_it),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
