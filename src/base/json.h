@@ -17,6 +17,12 @@ static inline const char *json_text(const json_t *object, const char *key)
     return json_string_value(json_object_get(object, key));
 }
 
+/* False if `text` is NULL. */
+static inline bool json_is_text(const json_t *object, const char *key, const char *text)
+{
+    return text && json_text(object, key) && strcmp(json_text(object, key), text) == 0;
+}
+
 static inline uint64_t json_count(const json_t *object, const char *key)
 {
     return (uint64_t)json_integer_value(json_object_get(object, key));

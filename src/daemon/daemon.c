@@ -11,7 +11,9 @@
 #include "daemon/drain.h"
 #include "daemon/job/jobs.h"
 #include "daemon/leave.h"
+#include "daemon/metrics.h"
 #include "daemon/movers.h"
+#include "daemon/page.h"
 #include "daemon/record.h"
 #include "daemon/sampling/sampling.h"
 #include "daemon/service/describe.h"
@@ -211,7 +213,7 @@ int daemon_open(const struct daemon_options *options, struct error *err)
         return error_set(err, EBUSY, "a daemon is already running in %s", install_dir());
     node.dir = fd_steal(&dir);
     node.loop = uv_default_loop();
-    gateway_start(node.loop, (struct gateway_owner){decide_soon, service_describe, services_write_metrics});
+    gateway_start(node.loop, (struct gateway_owner){decide_soon, service_describe, daemon_write_metrics, page_write});
     /* The group gets the folder first, since the simulator keeps its cards there. */
     if (node_set_access(err) < 0 || cards_find(&node.cards, err) < 0 || configure(err) < 0)
         return -1;

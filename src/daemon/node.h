@@ -12,6 +12,8 @@
 
 #include <uv.h>
 
+#define NO_USER ((uid_t) - 1)
+
 _Static_assert(MAX_CARDS == POLICY_MAX_GPUS, "GPUs have the same indexes everywhere");
 
 extern struct node {

@@ -10,6 +10,8 @@
 #include "daemon/limit.h"
 #include "daemon/move.h"
 #include "daemon/movers.h"
+#include "daemon/overview.h"
+#include "daemon/page.h"
 #include "daemon/record.h"
 #include "daemon/sampling/sampling.h"
 #include "daemon/service/commands.h"
@@ -201,7 +203,8 @@ int request_serve(struct client *client, const json_t *request, struct error *er
     } commands[] = {
         {"run", serve_run},       {"ps", serve_ps},         {"suspend", serve_suspend}, {"resume", serve_resume},
         {"drain", serve_drain},   {"retire", serve_retire}, {"stop", serve_stop},       {"reload", serve_reload},
-        {"submit", serve_submit}, {"wait", serve_wait},     {"ledger", serve_ledger},
+        {"submit", serve_submit}, {"wait", serve_wait},     {"ledger", serve_ledger},   {"top", serve_top},
+        {"page", serve_page},
     };
     for (size_t i = 0; i < COUNT(commands); i++)
         if (strcmp(text_of(request, "command"), commands[i].name) == 0)

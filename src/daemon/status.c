@@ -35,12 +35,13 @@ uint64_t status_bytes_total(const struct workload *workload)
     return bytes;
 }
 
-/* Another user's workload goes unnamed. */
-static void explain_rival(const struct workload *workload, char *text, size_t size)
+/* Another user's workload goes unnamed. Services are known to all who are told of one. */
+static void explain_rival(const struct workload *workload, uid_t viewer, char *text, size_t size)
 {
     const struct policy_workload *own = &workload->policy, *rival = own->wait.other;
     const struct workload *other = CONTAINER(rival, struct workload, policy);
-    const char *name = may_control(workload->uid, other) ? other->spec.name : "another user's workload";
+    const char *name = may_control(viewer, other) || (workload->replica && other->replica) ? other->spec.name
+                                                                                           : "another user's workload";
     if (own->wait.cause == WAIT_EXCLUSIVE)
         snprintf(text, size, "which %s has to itself until it ends", name);
     else if (own->wait.cause == WAIT_OBJECTIVE)
@@ -61,7 +62,7 @@ json_t *status_gpus(const struct workload *workload)
     return gpus;
 }
 
-const char *status_wait_text(const struct workload *workload, char text[static REASON_SIZE])
+const char *status_wait_text(const struct workload *workload, uid_t viewer, char text[static REASON_SIZE])
 {
     static const char *const causes[] = {
         [WAIT_TURN] = "which another workload has for its turn",
@@ -85,7 +86,7 @@ const char *status_wait_text(const struct workload *workload, char text[static R
                                      wait->bytes && !gang ? size_text(wait->bytes) : "",
                                      wait->bytes && !gang ? " on " : "", wait->gpu);
     if (wait->other)
-        explain_rival(workload, text + length, REASON_SIZE - length);
+        explain_rival(workload, viewer, text + length, REASON_SIZE - length);
     else
         snprintf(text + length, REASON_SIZE - length, "%s", causes[wait->cause]);
     return text;
@@ -172,7 +173,7 @@ static json_t *workload_json(const struct workload *workload)
                      "bytes_image", (json_int_t)in_ram,                                                          //
                      "bytes_spilled", (json_int_t)on_disk,                                                       //
                      "held", workload->policy.held,                                                              //
-                     "waiting", status_wait_text(workload, (char[REASON_SIZE]){0}),                              //
+                     "waiting", status_wait_text(workload, workload->uid, (char[REASON_SIZE]){0}),               //
                      "limit", limit_json(workload),                                                              //
                      "suspends", (json_int_t)workload->suspends.count,                                           //
                      "resumes", (json_int_t)workload->resumes.count,                                             //

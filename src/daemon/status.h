@@ -12,5 +12,5 @@ json_t *status_phases(const struct passage *passage);
 enum state status_state(const struct workload *workload);
 uint64_t status_bytes_total(const struct workload *workload);
 
-/* What it is waiting for, or NULL. */
-const char *status_wait_text(const struct workload *workload, char text[static REASON_SIZE]);
+/* What it is waiting for, or NULL. The viewer is NO_USER if the gateway may tell its clients. */
+const char *status_wait_text(const struct workload *workload, uid_t viewer, char text[static REASON_SIZE]);

@@ -62,13 +62,18 @@ static json_t *service_json(const struct name *name)
     return gateway.owner.describe(name->route);
 }
 
-static void list_services(struct request *request)
+json_t *endpoints_services(void)
 {
     json_t *services = json_array();
     const struct route *route;
     TAILQ_FOREACH (route, &routes, link)
         json_array_append_new(services, gateway.owner.describe(route));
-    send_json(request, json_pack("{so}", "services", services));
+    return services;
+}
+
+static void list_services(struct request *request)
+{
+    send_json(request, json_pack("{so}", "services", endpoints_services()));
 }
 
 static void send_health(struct request *request)
@@ -83,6 +88,15 @@ static void send_metrics(struct request *request)
     reply_send(request, 200, "Content-Type: text/plain; version=0.0.4; charset=utf-8\r\n", buffer_span(&body));
 }
 
+static void send_page(struct request *request)
+{
+    AUTO(buffer_free) struct buffer body = {0};
+    gateway.owner.write_page(request->query, &body);
+    reply_send(request, 200,
+               "Content-Type: text/html; charset=utf-8\r\nCache-Control: no-store\r\nReferrer-Policy: no-referrer\r\n",
+               buffer_span(&body));
+}
+
 static const struct endpoint {
     const char *path;
     void (*answer)(struct request *request);
@@ -93,6 +107,7 @@ static const struct endpoint {
     {"/models", list_models, model_json, true},
     {"/services", list_services, service_json, true},
     {"/metrics", send_metrics, NULL, true},
+    {PAGE_PATH, send_page, NULL, true},
     {"/health", send_health, NULL, false},
     {"", send_health, NULL, false},
 };

@@ -20,6 +20,7 @@ struct gateway_owner {
     void (*changed)(void);
     json_t *(*describe)(const struct route *route);
     void (*write_metrics)(struct buffer *out);
+    void (*write_page)(struct span query, struct buffer *out);
 };
 
 extern struct gateway {

@@ -45,18 +45,25 @@ void metric_begin(struct buffer *out, const char *name, const char *type, const 
     buffer_printf(out, "# HELP gpudoze_%s %s.\n# TYPE gpudoze_%s %s\n", name, help, name, type);
 }
 
+void metric_write_labelled(struct buffer *out, const char *name, const char *const *labels, double value)
+{
+    buffer_printf(out, "gpudoze_%s", name);
+    for (size_t i = 0; labels[i]; i += 2) {
+        buffer_printf(out, "%s%s=\"", i ? "," : "{", labels[i]);
+        /* A name has no control characters. */
+        for (const char *c = labels[i + 1]; *c; c++) {
+            buffer_text(out, *c == '"' || *c == '\\' ? "\\" : "");
+            *buffer_extend(out, 1) = *c;
+        }
+        buffer_text(out, "\"");
+    }
+    buffer_printf(out, "%s %.15g\n", *labels ? "}" : "", value);
+}
+
 void metric_write(struct buffer *out, const char *name, const char *service, const char *label, const char *text,
                   double value)
 {
-    buffer_printf(out, "gpudoze_%s{service=\"", name);
-    /* A name has no control characters. */
-    for (const char *c = service; *c; c++) {
-        buffer_text(out, *c == '"' || *c == '\\' ? "\\" : "");
-        *buffer_extend(out, 1) = *c;
-    }
-    if (label)
-        buffer_printf(out, "\",%s=\"%s", label, text);
-    buffer_printf(out, "\"} %.15g\n", value);
+    metric_write_labelled(out, name, LABELS("service", service, label, text), value);
 }
 
 #define ROUTES_EACH(route) \

@@ -33,3 +33,7 @@ void metrics_write(struct buffer *out);
 void metric_begin(struct buffer *out, const char *name, const char *type, const char *help);
 void metric_write(struct buffer *out, const char *name, const char *service, const char *label, const char *text,
                   double value);
+
+/* Names and their texts by turns, up to a NULL. */
+#define LABELS(...) ((const char *const[]){__VA_ARGS__, NULL})
+void metric_write_labelled(struct buffer *out, const char *name, const char *const *labels, double value);

@@ -16,6 +16,8 @@ def samples(stage, service="a"):
         if line.startswith("#"):
             declared += re.findall(r"^# TYPE gpudoze_(\w+) (?:counter|gauge|histogram)$", line)
             continue
+        if "{service=" not in line:
+            continue
         metric, name, label, value = SAMPLE.fullmatch(line).groups()
         assert re.sub("_(bucket|sum|count)$", "", metric) == declared[-1]
         if re.sub(r"\\(.)", r"\1", name) == service:

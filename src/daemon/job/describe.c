@@ -10,7 +10,7 @@ const char *verdict_name(enum verdict verdict)
     return names[verdict];
 }
 
-static const char *state_of(const struct stage_progress *progress)
+const char *job_state_name(const struct stage_progress *progress)
 {
     return progress->ended     ? verdict_name(progress->verdict)
            : progress->running ? "running"
@@ -43,7 +43,7 @@ static json_t *waiting_json(const struct user_job *job, const struct workload *w
     const struct stage_progress *progress = &stage->progress;
     const struct user_job *blocker = job_of(stage->blocker);
     AUTO(buffer_free) struct buffer out = {0};
-    const char *room = workload ? status_wait_text(workload, (char[REASON_SIZE]){0}) : NULL;
+    const char *room = workload ? status_wait_text(workload, workload->uid, (char[REASON_SIZE]){0}) : NULL;
     switch (stage->wait) {
     case STAGE_WAITS_NOT:
         return room ? json_string(room) : json_null();
@@ -91,7 +91,7 @@ json_t *job_describe(const struct user_job *job)
     json_t *status = progress->verdict || progress->failures ? json_integer(progress->status) : json_null();
     json_t *entry = json_pack("{ss ss sI so ss? so so sI si ss? sO? sO? sO? so so so so so}",               //
                               "name", job->name,                                                            //
-                              "state", state_of(progress),                                                  //
+                              "state", job_state_name(progress),                                            //
                               "uid", (json_int_t)stage->user,                                               //
                               "waiting", waiting_json(job, workload),                                       //
                               "result", verdict_name(progress->verdict),                                    //
@@ -141,8 +141,8 @@ void jobs_describe(json_t *status, uid_t caller)
         if (!stage_at_rest(&job->stage) && !job_workload(job))
             json_array_append_new(json_object_get(status, "workloads"),
                                   json_pack("{ss ss sI s[] sn s[] sO}", "name", job->name, "state",
-                                            state_of(&job->stage.progress), "uid", (json_int_t)job->stage.user, "gpus",
-                                            "pid", "pids", "waiting", json_object_get(entry, "waiting")));
+                                            job_state_name(&job->stage.progress), "uid", (json_int_t)job->stage.user,
+                                            "gpus", "pid", "pids", "waiting", json_object_get(entry, "waiting")));
         json_array_append_new(entries, entry);
     }
     json_object_set_new(status, "jobs", entries);

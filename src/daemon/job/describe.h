@@ -6,6 +6,7 @@
 /* NULL for none. */
 const char *verdict_name(enum verdict verdict);
 
+const char *job_state_name(const struct stage_progress *progress);
 json_t *job_describe(const struct user_job *job);
 
 /* An array of pointers to a user's jobs, the first submitted first. */

@@ -2,10 +2,50 @@
 
 #include "base/json.h"
 
+#define HISTORY 60
+
 static struct sample latest;
+static double history[HISTORY][MAX_CARDS]; /* a ring of busy shares, one for each period */
+static size_t periods;
+
+/* A sampler that hangs must not leave its last word standing. */
+static size_t periods_missed(void)
+{
+    int64_t silence = clock_now() - latest.end, period = node.config.sample_period;
+    return silence > 3 * period + SECOND ? (size_t)(silence / period) : 0;
+}
+
+static bool is_fresh(void)
+{
+    return latest.end && !periods_missed();
+}
+
+static void remember(const struct sample *sample)
+{
+    for (size_t left = 1 + lesser(periods_missed(), HISTORY); left--; periods++)
+        for (size_t gpu = 0; gpu < node.cards.count; gpu++)
+            history[periods % HISTORY][gpu] = left ? NAN : sample->gpus[gpu].gauges[GAUGE_BUSY];
+}
+
+json_t *latest_history(size_t gpu)
+{
+    json_t *array = json_array();
+    for (size_t i = 0, missed = periods_missed(); i < HISTORY; i++) {
+        bool kept = i + missed < HISTORY && periods + i + missed >= HISTORY;
+        double busy = kept ? history[(periods + i + missed) % HISTORY][gpu] : NAN;
+        json_array_append_new(array, isnan(busy) ? json_null() : json_integer(lround(100 * busy)));
+    }
+    return array;
+}
+
+double latest_gauge(size_t gpu, enum gauge gauge)
+{
+    return is_fresh() ? latest.gpus[gpu].gauges[gauge] : NAN;
+}
 
 void latest_set(const struct sample *sample)
 {
+    remember(sample);
     struct buffer holders = latest.holders;
     holders.size = 0;
     buffer_add(&holders, buffer_span(&sample->holders));
@@ -39,7 +79,7 @@ static json_t *gauges_json(const double *gauges)
 
 json_t *latest_of_gpu(size_t gpu, uid_t caller)
 {
-    if (!latest.end)
+    if (!is_fresh())
         return json_null();
     json_t *object = gauges_json(latest.gpus[gpu].gauges), *outside = json_array();
     BUFFER_EACH (const struct holder, holder, &latest.holders) {
@@ -71,5 +111,5 @@ json_t *latest_of_workload(const struct workload *workload)
     }
     for (enum gauge gauge = 0; gauge < GAUGE_COUNT; gauge++)
         sums[gauge] = !counts[gauge] ? NAN : is_share(gauge) ? sums[gauge] / counts[gauge] : sums[gauge];
-    return counts[GAUGE_ALLOCATED] ? gauges_json(sums) : json_null();
+    return counts[GAUGE_ALLOCATED] && is_fresh() ? gauges_json(sums) : json_null();
 }

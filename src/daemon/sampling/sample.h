@@ -7,8 +7,6 @@
 
 #include <math.h>
 
-#define NO_USER ((uid_t) - 1)
-
 struct holder {
     size_t gpu;
     bool is_workload; /* or else a process outside gpudoze, or all of those that cannot be told apart */

@@ -54,7 +54,7 @@ static const struct port *port_of(const char *name)
     return found;
 }
 
-static json_t *url_json(const struct port *port)
+json_t *port_url(const struct port *port)
 {
     if (!port)
         return json_null();
@@ -84,7 +84,7 @@ json_t *service_describe(const struct route *route)
     const struct port *port = port_of(route->settings->name);
     return json_pack("{ss so sb so ss so si si si sf ss? sI sI sI so so so so}",     //
                      "name", route->settings->name,                                  //
-                     "url", url_json(port),                                          //
+                     "url", port_url(port),                                          //
                      "own_port", port && port->service,                              //
                      "slo", slo_json(service->settings),                             //
                      "state", service_state(service),                                //

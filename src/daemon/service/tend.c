@@ -63,7 +63,7 @@ static const char *trouble_of(struct service *service)
         char wait[REASON_SIZE];
         if (replica->backend.open)
             return NULL;
-        if (status_wait_text(replica->workload, wait)) {
+        if (status_wait_text(replica->workload, NO_USER, wait)) {
             snprintf(service->trouble, sizeof service->trouble, "is waiting for %s", wait);
             return service->trouble;
         }
