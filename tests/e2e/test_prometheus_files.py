@@ -164,7 +164,7 @@ def test_one_scrape_of_each_of_two_machines_is_one_moment(report):
 
 
 def test_more_than_fits_in_memory_is_read_back_from_disk(machine):
-    steps, rng = 1_500_000, random.Random(2)
+    steps, rng = 400_000, random.Random(2)
     values = [round(rng.random(), 6) for _ in range(1000)]
     listed = {"values": values * (steps // 1000), "timestamps": list(range(START, START + steps))}
     body = json.dumps(listed)[1:]

@@ -7,8 +7,9 @@
 #define SMALLEST_BLOCK 64
 #define LARGEST_SAMPLE 20
 
-/* For the blocks that are being filled, and again for the full ones. */
-#define BUDGET (16 * MIB)
+/* Memory for the blocks that are being filled, and for the full ones. */
+#define OPEN_BUDGET (16 * MIB)
+#define TAIL_BUDGET (4 * MIB)
 
 #define MOST_BLOCKS 8000000
 
@@ -68,7 +69,7 @@ void store_free(struct store **ending)
 static int spill(struct store *store, struct error *err)
 {
     /* /tmp is often in memory. */
-    const char *folder = getenv("TMPDIR") && *getenv("TMPDIR") ? getenv("TMPDIR") : "/var/tmp";
+    const char *chosen = getenv("TMPDIR"), *folder = chosen && *chosen ? chosen : "/var/tmp";
     if (store->fd < 0) {
         AUTO(buffer_free) struct buffer path = {0};
         buffer_printf(&path, "%s/gpudoze-XXXXXX", folder);
@@ -94,7 +95,7 @@ static int seal(struct store *store, struct strand *strand, struct error *err)
     if (BUFFER_COUNT(&store->blocks, struct block) == MOST_BLOCKS)
         return error_set(err, E2BIG,
                          "there are too many samples, or too many out of order; narrow --since and --until");
-    if (store->tail.size + LARGEST_BLOCK >= BUDGET && spill(store, err) < 0)
+    if (store->tail.size + LARGEST_BLOCK >= TAIL_BUDGET && spill(store, err) < 0)
         return -1;
     *BUFFER_PUSH(&store->blocks, struct block) =
         (struct block){strand, strand->first, store->spilled + store->tail.size, strand->size};
@@ -116,7 +117,7 @@ static int make_room(struct store *store, struct strand *strand, struct error *e
 {
     if (strand->capacity == LARGEST_BLOCK)
         return seal(store, strand, err);
-    if (store->open_bytes > BUDGET && seal_all(store, err) < 0)
+    if (store->open_bytes > OPEN_BUDGET && seal_all(store, err) < 0)
         return -1;
     if (!strand->capacity)
         *BUFFER_PUSH(&store->open, struct strand *) = strand;
