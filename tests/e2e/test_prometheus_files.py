@@ -226,10 +226,19 @@ def test_who_holds_a_gpu(report, labels, holder):
         ("DCGM_FI_PROF_GR_ENGINE_UTIL_RATIO", 0.4),
         ("nvidia_smi_utilization_gpu_ratio", "4e-01"),
         ("nv_gpu_utilization", 0.4),
+        ("gpudoze_gpu_busy_ratio", 0.4),
     ],
 )
 def test_every_name_for_busy(report, name, value):
     assert report(held((name, {"uuid": "GPU-1"}, value)))["summary"]["busy_pct"] == 40
+
+
+@pytest.mark.parametrize("simulated", [False, True])
+def test_simulated_gpus_stay_simulated(report, simulated):
+    result = report(
+        f"gpudoze_simulated {simulated:d}\n" + line("gpudoze_gpu_busy_ratio", {"uuid": "a", "model": "M"}, 1)
+    )
+    assert (result["simulated"], result["gpus"][0]["model"]) == (simulated, "M")
 
 
 def test_three_exporters_of_one_gpu_count_once(report):

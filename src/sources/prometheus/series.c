@@ -111,7 +111,7 @@ static struct subject *find_gpu(struct source *source, const struct metric *metr
     buffer_text(&id, metric->dialect == NVIDIA_SMI && of[LABEL_UUID].size == 36 ? "GPU-" : "");
     buffer_add(&id, of[LABEL_UUID]);
     struct gpu_label label = {labels_host(labels), buffer_span(&id), of[LABEL_BUS], of[LABEL_INDEX],
-                              of[LABEL_GPU_MODEL]};
+                              of[metric->dialect == GPUDOZE ? LABEL_MODEL : LABEL_GPU_MODEL]};
     struct subject *board = source_gpu(source, &label, err);
     if (!board || metric->scope != OF_GPU || !of[LABEL_MIG_ID].size)
         return board;
@@ -248,10 +248,12 @@ static int resolve(struct source *source, struct series *series, const struct me
                    const struct labels *labels, struct error *err)
 {
     struct collection *collection = collection_of(source->usage);
+    series->metric = metric;
+    if (metric->scope == OF_SIMULATION)
+        return 0;
     struct subject *subject = (metric->scope == OF_SERVER ? find_server : find_gpu)(source, metric, labels, err);
     if (!subject)
         return -1;
-    series->metric = metric;
     series->unit = find_unit(collection, subject);
     series->interleaved = labels->of[LABEL_VGPU].size;
     if (!metric->fact) {
@@ -292,7 +294,9 @@ static void keep_latest(struct latest *latest, int64_t time, double value)
 int series_add(struct source *source, struct series *series, int64_t time, double value, struct error *err)
 {
     const struct collection *collection = collection_of(source->usage);
-    for (; series && series->metric && time >= collection->from && time <= collection->to; series = series->also) {
+    if (series->metric && series->metric->scope == OF_SIMULATION)
+        source->origin->simulated |= value == 1;
+    for (; series && series->unit && time >= collection->from && time <= collection->to; series = series->also) {
         const struct metric *metric = series->metric;
         double reading = metric_reading(metric, value);
         source->origin->discarded += reading < 0 && !series->also;

@@ -188,7 +188,7 @@ static int add_sample(struct reader *reader, struct series *series, struct span 
         return 0;
     }
     reader->source->origin->rows++;
-    int64_t time = reader->time || !series->metric ? reader->time : assumed_time(reader, series);
+    int64_t time = reader->time || !series->unit ? reader->time : assumed_time(reader, series);
     if (reader->previous)
         reader->previous->follower = series;
     reader->previous = series;
