@@ -32,14 +32,17 @@ const struct cause_facts cause_facts[CAUSE_COUNT] = {
 #define STACKS \
     IF_KNOWN("py-spy dump --native --pid ${pid}\n") IF_KNOWN("kubectl -n ${namespace} logs --tail 100 ${pod}\n")
 #define RESTART IF_KNOWN("gpudoze stop ${workload}\n") IF_KNOWN("kubectl -n ${namespace} delete pod ${pod}\n")
-#define PLAN "gpudoze plan gpu.csv    # the fewest GPUs that this load fits on"
+#define PLAN "gpudoze plan" IF_KNOWN(" ${log}")
+#define FILL                                                               \
+    "gpudoze submit -- COMMAND    # runs as soon as a GPU has room\n" PLAN \
+    "    # the fewest GPUs that this load fits on"
+#define FILL_FIX "Give it queued work, or pack the load on fewer GPUs and give the rest back."
 
 const struct reason_facts reason_facts[REASON_COUNT] = {
     [REASON_VACANT] = {CAUSE_UNUSED, "Nobody used the GPU",
                        "For ${time} nobody had it, its memory was empty and no work ran" IF_KNOWN(
                            "; the longest stretch was ${spell_seconds}") ".",
-                       "Give it queued work, or pack the load on fewer GPUs and give the rest back.",
-                       "gpudoze submit -- COMMAND    # runs as soon as a GPU has room\n" PLAN},
+                       FILL_FIX, FILL},
     [REASON_SILENT] =
         {CAUSE_UNUSED, "No work ran",
          "Busy ${busy_pct} of ${time}, idle for ${spell_seconds} at a stretch. The log does not say whether anyone "
@@ -47,10 +50,20 @@ const struct reason_facts reason_facts[REASON_COUNT] = {
          "See whether a program is still on it. If none is, give it queued work or give it back.",
          "nvidia-smi --query-compute-apps=pid,process_name,used_memory --format=csv\ngpudoze submit -- COMMAND"},
 
-    [REASON_PAUSES] = {CAUSE_DEMAND_IDLE, "Work comes in bursts, with nothing to do between them",
-                       BUSY IF_KNOWN(", with pauses of about ${spell_seconds}") HOLDING ".", LEND_FIX, LEND},
+    [REASON_NO_TAKERS] =
+        {CAUSE_UNUSED, "The GPU was on offer, and nobody asked",
+         "For ${time} no work ran and gpudoze had its workloads asleep, so its memory was anyone's for the asking.",
+         FILL_FIX, FILL},
+
+    [REASON_PAUSES] =
+        {CAUSE_DEMAND_IDLE, "Work comes in bursts, with nothing to do between them",
+         BUSY IF_KNOWN(", with pauses of about ${spell_seconds}") HOLDING ".",
+         LEND_FIX
+         " If it is a training job, the pauses are its checkpoints or its loading: do those in the background.",
+         LEND},
     [REASON_DAILY] = {CAUSE_DEMAND_IDLE, "Load follows the time of day",
-                      "Busy ${busy_pct} of the ${time} outside its peaks" HOLDING ". Each day is like the one before.",
+                      "Busy ${busy_pct} of the ${time} in which load was low" HOLDING
+                      ". Each day is like the one before.",
                       LEND_FIX, LEND},
     [REASON_FEW_REQUESTS] = {CAUSE_DEMAND_IDLE, "Too few requests to fill the GPU",
                              BUSY REQUESTS IF_KNOWN(" with ${queued} waiting") HOLDING "." OBJECTIVE,
@@ -110,7 +123,7 @@ const struct reason_facts reason_facts[REASON_COUNT] = {
                            "A steady ${busy_pct} busy for ${time}, never near full, in ${memory_peak} of "
                            "${memory_total} at most (under ${threshold_pct}).",
                            "Move it to a smaller GPU or a MIG instance, or put several such loads on this one.",
-                           "gpudoze plan gpu.csv --gpu L4    # whether it fits a smaller model\n" IF_KNOWN(
+                           PLAN " --gpu L4    # whether it fits a smaller model\n" IF_KNOWN(
                                "gpudoze run --memory SIZE -- ${command}")},
 
     [REASON_QUEUE] =

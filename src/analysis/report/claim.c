@@ -41,8 +41,11 @@ struct walk {
 
 bool gpu_can_be_judged(const struct fleet_gpu *gpu)
 {
-    return fleet_busy(gpu, ALL_TIME).seen >= LEAST_SECONDS &&
-           (!gpu->busy->readings || gpu->busy->readings >= LEAST_READINGS);
+    double least = LEAST_SECONDS;
+    LISTED_EACH (holder, &gpu->holders)
+        if (subject_track(holder, GAUGE_ON_CPU))
+            least = LEAST_LIVE_SECONDS;
+    return fleet_busy(gpu, ALL_TIME).seen >= least && (!gpu->busy->readings || gpu->busy->readings >= LEAST_READINGS);
 }
 
 static struct mark cell_mark(const struct setting *setting, const struct cell *cell)
@@ -132,7 +135,7 @@ static void stints_judge(struct walk *walk, size_t first, size_t end)
         struct stint stint = cells_measure(walk, first, stop, vacant);
         vacant = fmin(vacant, seen - stint.busy.sum);
         vacancy_add(walk, vacant, vacant);
-        if (stint.busy.seen >= fmax(LEAST_SECONDS / 2.0, LEAST_READINGS / 2.0 * walk->setting.period))
+        if (stint.busy.seen >= fmax(fmin(LEAST_SECONDS, walk->seen) / 2, LEAST_READINGS / 2.0 * walk->setting.period))
             stint_judge(&stint);
         claim_add(walk, &stint.claim);
         first = stop;
@@ -148,6 +151,19 @@ static bool is_resumed(const struct walk *walk, const struct stint *pause, size_
     return !holder || holder->kind != SUBJECT_HOLDER || holder_seconds(holder, slot, slot + 1) > 0;
 }
 
+/* Memory that stays on the GPU while gpudoze has its owner asleep is anyone's for the asking. */
+static bool is_on_offer(const struct stint *pause)
+{
+    const struct subject *chief = pause->claim.holder;
+    if (chief && chief->kind == SUBJECT_HOLDER &&
+        holder_seconds(chief, pause->first, pause->end) > pause->busy.seen / 2)
+        return false;
+    LISTED_EACH (holder, &pause->claim.gpu->holders)
+        if (gauge_sum(holder, GAUGE_ASLEEP, pause->first, pause->end).sum >= pause->busy.seen / 2)
+            return true;
+    return false;
+}
+
 static void pause_judge(struct walk *walk, struct stint *pause, size_t end)
 {
     struct claim *claim = &pause->claim;
@@ -157,11 +173,13 @@ static void pause_judge(struct walk *walk, struct stint *pause, size_t end)
     walk->returns += resumed;
     claim->idle = pause->busy.seen - pause->busy.sum;
     claim->figures[FIGURE_PAUSE] = (float)claim->seconds;
-    if (brief && pause->quality.standing != STANDING_NO_OBJECTIVE)
+    if (is_on_offer(pause))
+        claim->reason = REASON_NO_TAKERS;
+    else if (brief && pause->quality.standing != STANDING_NO_OBJECTIVE)
         claim->reason = pause->serves ? REASON_PROTECTS : REASON_MAY_PROTECT;
     else if (pause->serves)
         claim->reason = REASON_FEW_REQUESTS;
-    else if (brief || (resumed && claim->seconds < HOARD && walk->cells[0].slot < pause->first))
+    else if (resumed && (brief || (claim->seconds < HOARD && walk->cells[0].slot < pause->first)))
         claim->reason = REASON_PAUSES;
     else if (isnan(fleet_held(claim->gpu, &walk->cells[end - 1])))
         claim->reason = REASON_SILENT;
@@ -218,12 +236,15 @@ static void demand_recognise(struct walk *walk)
 {
     struct claim *claims = BUFFER_ITEMS(walk->claims, struct claim);
     double held = walk->seen - claims[walk->first_claim].seconds;
-    bool recurs = walk->returns >= 2 && walk->paused <= 0.85 * held;
+    double bursty = 0;
+    for (size_t i = walk->first_claim; i < BUFFER_COUNT(walk->claims, struct claim); i++)
+        bursty += claims[i].reason == REASON_PAUSES ? claims[i].seconds : 0;
+    bool recurs = (walk->returns >= 2 && walk->paused <= 0.85 * held) || bursty >= held / 2;
     bool daily = held > 0.9 * walk->seen && walk->paused <= 0.85 * held && has_daily_rhythm(walk);
     for (size_t i = walk->first_claim; (recurs || daily) && i < BUFFER_COUNT(walk->claims, struct claim); i++) {
         enum reason reason = claims[i].reason;
         bool paused = (reason == REASON_MEMORY_HELD || reason == REASON_SILENT) && claims[i].seconds <= WEEKEND;
-        bool lulled = reason == REASON_GAPS && (daily || walk->paused >= 0.25 * held);
+        bool lulled = reason == REASON_GAPS && (daily || walk->paused + bursty >= 0.25 * held);
         if (paused || lulled || reason == REASON_PAUSES)
             claims[i].reason = daily ? REASON_DAILY : REASON_PAUSES;
     }
@@ -248,9 +269,10 @@ static void gpu_judge(struct setting setting, double width, struct buffer *claim
                         .width = width,
                         .claims = claims,
                         .first_claim = BUFFER_COUNT(claims, struct claim)};
+    const struct subject *board = subject_board(gpu->subject);
     setting.period = gpu->busy->readings ? walk.seen / (double)gpu->busy->readings : 0;
     setting.full_power = full_power(gpu->subject);
-    setting.top_clock = fmax(gpu->subject->top_clock, gauge_peak(gpu->subject, GAUGE_CLOCK));
+    setting.top_clock = fmax(board->top_clock, gauge_peak(board, GAUGE_CLOCK));
     walk.setting = setting;
     AUTO(memory_free) struct mark *marks = walk.marks = must_calloc(walk.count, sizeof *marks);
     for (size_t i = 0; i < walk.count; i++)

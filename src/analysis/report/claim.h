@@ -9,6 +9,7 @@ enum reason {
     REASON_NONE,
     REASON_VACANT,
     REASON_SILENT,
+    REASON_NO_TAKERS,
     REASON_PAUSES,
     REASON_DAILY,
     REASON_FEW_REQUESTS,
@@ -76,6 +77,7 @@ struct claim {
     const struct subject *holder; /* or that server; NULL if unknown */
     double seconds;               /* that the stretch was observed for */
     double idle, busy;            /* the seconds of each that are at stake */
+    const char *log;              /* for commands to name; only a finding sets it */
     float figures[FIGURE_COUNT];  /* NAN if unknown */
 };
 
@@ -89,6 +91,7 @@ static inline struct claim claim_blank(void)
 
 /* Less than this decides nothing. */
 #define LEAST_SECONDS 60
+#define LEAST_LIVE_SECONDS 10 /* where what a holder waits for is measured */
 #define LEAST_READINGS 10
 
 bool gpu_can_be_judged(const struct fleet_gpu *gpu);

@@ -3,6 +3,7 @@
 #include "analysis/report/causes.h"
 #include "analysis/report/figures.h"
 
+#define SHORT_LOG 600 /* seconds */
 #define SERVER_METRICS "gpudoze report http://PROMETHEUS:9090 --slo p99=500ms"
 
 void collect_add(json_t *report, const char *topic, json_t *why, const char *command, json_t *gpus)
@@ -19,6 +20,11 @@ static bool lacks_utilisation(const struct fleet_gpu *gpu)
 static bool lacks_time(const struct fleet_gpu *gpu)
 {
     return gpu->busy && !gpu_can_be_judged(gpu);
+}
+
+static bool lacks_length(const struct fleet_gpu *gpu)
+{
+    return gpu_can_be_judged(gpu) && fleet_busy(gpu, ALL_TIME).seen < SHORT_LOG;
 }
 
 static bool lacks_memory(const struct fleet_gpu *gpu)
@@ -45,6 +51,8 @@ static const struct {
      "A snapshot, or under a minute or ten readings, cannot tell a pause from waste. Log for an hour at least, and "
      "better for a day.",
      SMI_LOG},
+    {"length", lacks_length,
+     "Under ten minutes may show only a start-up or a lull. Log for an hour at least before you act on it.", SMI_LOG},
     {"memory", lacks_memory,
      "Without the memory in use, a GPU that is held idle looks like one that nobody uses, and one that is too large "
      "like one that is starved.",

@@ -11,7 +11,8 @@
 
 /* A GPU's or a holder's part in a finding. */
 struct part {
-    const char *name, *team;
+    const struct subject *subject;
+    const char *label;
     double stake;
     size_t place;
 };
@@ -34,13 +35,13 @@ static double claim_stake(const struct claim *claim)
     return claim->gpu ? (claim->idle + claim->busy) * claim->gpu->weight : 0;
 }
 
-static void part_add(struct buffer *parts, const char *name, const char *team, double stake)
+static void part_add(struct buffer *parts, const struct subject *subject, const char *label, double stake)
 {
     size_t count = BUFFER_COUNT(parts, struct part);
-    if (count && BUFFER_ITEMS(parts, struct part)[count - 1].name == name)
+    if (count && BUFFER_ITEMS(parts, struct part)[count - 1].subject == subject)
         BUFFER_ITEMS(parts, struct part)[count - 1].stake += stake;
     else
-        *BUFFER_PUSH(parts, struct part) = (struct part){name, team, stake, count};
+        *BUFFER_PUSH(parts, struct part) = (struct part){subject, label, stake, count};
 }
 
 static void finding_take(struct finding *finding, const struct claim *claim, bool stray)
@@ -53,12 +54,12 @@ static void finding_take(struct finding *finding, const struct claim *claim, boo
     for (size_t i = 0; !stray && i < FIGURE_COUNT; i++)
         mean_add(&finding->figures[i], claim->figures[i], claim->seconds);
     if (claim->holder)
-        part_add(&finding->holders, subject_name(claim->holder), claim->holder->team, claim_stake(claim));
+        part_add(&finding->holders, claim->holder, subject_name(claim->holder), claim_stake(claim));
     if (!claim->gpu)
         return;
     finding->idle += claim->idle * claim->gpu->weight;
     finding->busy += claim->busy * claim->gpu->weight;
-    part_add(&finding->gpus, claim->gpu->label, NULL, claim_stake(claim));
+    part_add(&finding->gpus, claim->gpu->subject, claim->gpu->label, claim_stake(claim));
 }
 
 /* The claims of one GPU, without the causes that are too slight to matter on it. */
@@ -103,8 +104,7 @@ static int by_stake(const void *a, const void *b)
 static int by_name(const void *a, const void *b)
 {
     const struct part *x = a, *y = b;
-    int order = strcmp(x->name, y->name);
-    return order ? order : strcmp(x->team ? x->team : "", y->team ? y->team : "");
+    return holder_compare(x->subject, y->subject);
 }
 
 static json_t *gpus_json(struct buffer *parts)
@@ -112,8 +112,8 @@ static json_t *gpus_json(struct buffer *parts)
     json_t *list = json_array();
     if (parts->size)
         qsort(parts->bytes, BUFFER_COUNT(parts, struct part), sizeof(struct part), by_stake);
-    for (size_t i = 0; i < BUFFER_COUNT(parts, struct part); i++)
-        json_array_append_new(list, name_json(BUFFER_ITEMS(parts, struct part)[i].name));
+    BUFFER_EACH (const struct part, part, parts)
+        json_array_append_new(list, name_json(part->label));
     return list;
 }
 
@@ -133,9 +133,11 @@ static json_t *finding_holders_json(struct finding *finding)
     }
     qsort(parts, kept, sizeof *parts, by_stake);
     for (size_t i = 0; i < kept; i++)
-        json_array_append_new(list, json_pack("{s:o, s:o, s:o}", "name", name_json(parts[i].name), "team",
-                                              name_json(parts[i].team), "gpu_hours",
-                                              hours_json(finding->gpus.size ? parts[i].stake : NAN)));
+        json_array_append_new(list, json_pack("{s:o, s:o, s:o, s:o}",                    //
+                                              "name", name_json(parts[i].label),         //
+                                              "team", name_json(parts[i].subject->team), //
+                                              "user", name_json(parts[i].subject->user), //
+                                              "gpu_hours", hours_json(finding->gpus.size ? parts[i].stake : NAN)));
     return list;
 }
 
@@ -167,10 +169,22 @@ static double finding_stake(const struct finding *finding)
     return finding->gpus.size ? finding->idle + finding->busy : NAN;
 }
 
-static json_t *finding_json(struct finding *finding, double rate)
+/* NULL for the daemon's own measurements, which commands find by themselves. */
+static const char *log_name(const struct usage *usage)
+{
+    if (BUFFER_COUNT(&usage->origins, struct origin *) != 1)
+        return "LOG";
+    const struct origin *origin = BUFFER_ITEMS(&usage->origins, struct origin *)[0];
+    if (origin->format && strcmp(origin->format, "ledger") == 0)
+        return NULL;
+    return strchr(origin->name, ' ') || strstr(origin->name, "://") ? "LOG" : origin->name;
+}
+
+static json_t *finding_json(struct finding *finding, const char *log, double rate)
 {
     const struct reason_facts *facts = &reason_facts[finding->reason];
     struct claim claim = finding_claim(finding);
+    claim.log = log;
     return json_pack("{s:s, s:s, s:o, s:o, s:s, s:o, s:o, s:o, s:b, s:s?, s:o, s:o}", //
                      "cause", cause_facts[facts->cause].name,                         //
                      "title", facts->title,                                           //
@@ -261,7 +275,8 @@ void findings_add(json_t *report, const struct fleet *fleet, const struct report
     for (struct finding *finding = findings; finding < findings + REASON_COUNT; finding++) {
         const struct reason_facts *facts = &reason_facts[finding->reason];
         if (facts->cause != CAUSE_NONE) {
-            json_array_append_new(json_object_get(report, "findings"), finding_json(finding, options->rate));
+            json_array_append_new(json_object_get(report, "findings"),
+                                  finding_json(finding, log_name(fleet->usage), options->rate));
         } else if (finding->reason != REASON_NONE) {
             struct claim claim = finding_claim(finding);
             collect_add(report, facts->title, evidence_json(finding, &claim), facts->command,

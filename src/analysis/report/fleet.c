@@ -27,7 +27,7 @@ static const struct track *busy_track(const struct subject *subject)
 
 static const char *label_make(struct arena *arena, const struct subject *subject, bool with_host)
 {
-    const struct subject *board = subject->parent ? subject->parent : subject;
+    const struct subject *board = subject_board(subject);
     const char *name = board->index ? board->index : board->id;
     AUTO(buffer_free) struct buffer label = {0};
     if (with_host && board->host)
@@ -51,7 +51,7 @@ static void gpus_find(struct fleet *fleet, json_t *by_host)
     SUBJECTS_EACH (subject, fleet->usage) {
         if (subject->kind != SUBJECT_GPU || json_object_get(instances, identity(subject)))
             continue;
-        const char *host = subject->parent ? subject->parent->host : subject->host;
+        const char *host = subject_board(subject)->host;
         list_add(by_host, host ? host : "", fleet->count);
         struct fleet_gpu *gpu = &fleet->gpus[fleet->count++];
         *gpu = (struct fleet_gpu){.subject = subject, .weight = 1, .busy = busy_track(subject)};
@@ -194,4 +194,16 @@ double holder_seconds(const struct subject *holder, uint32_t first, uint32_t end
     const struct track *presence = holder_presence(holder);
     struct cell cell = presence ? track_sum(presence, first, end) : (struct cell){0};
     return presence && presence->gauge == GAUGE_ALLOCATED ? cell.sum : cell.seen;
+}
+
+static int text_compare(const char *a, const char *b)
+{
+    return strcmp(a ? a : "", b ? b : "");
+}
+
+int holder_compare(const struct subject *a, const struct subject *b)
+{
+    int order = text_compare(subject_name(a), subject_name(b));
+    order = order ? order : text_compare(a->team, b->team);
+    return order ? order : text_compare(a->user, b->user);
 }

@@ -49,6 +49,15 @@ static inline const char *subject_name(const struct subject *subject)
     return subject->name ? subject->name : subject->id;
 }
 
+/* Power, clocks and heat are a board's, not its MIG instances'. */
+static inline const struct subject *subject_board(const struct subject *gpu)
+{
+    return gpu->parent ? gpu->parent : gpu;
+}
+
+/* Orders holders by name, team and user. Those that it finds equal are one in the report. */
+int holder_compare(const struct subject *a, const struct subject *b);
+
 static inline struct cell gauge_sum(const struct subject *subject, enum gauge gauge, uint32_t first, uint32_t end)
 {
     return subject_sum(subject, gauge, 0, first, end);

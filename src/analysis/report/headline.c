@@ -9,16 +9,50 @@ static double number_at(const json_t *object, const char *key)
     return json_is_number(number) ? json_number_value(number) : NAN;
 }
 
+static void count_write(struct buffer *out, size_t count, size_t all, const char *what)
+{
+    if (count && all == 1)
+        buffer_printf(out, " It was %s.", what);
+    else if (count)
+        buffer_printf(out, " %zu %s %s.", count, count == 1 ? "was" : "were", what);
+}
+
+/* What deserves a second look, although it may have been over a moment later. */
 static void snapshot_write(struct buffer *out, const json_t *report)
 {
-    size_t i, held = 0;
-    const json_t *gpu;
-    json_array_foreach (json_object_get(report, "gpus"), i, gpu)
-        held += number_at(gpu, "allocated_pct") > 50 && number_at(gpu, "busy_pct") <= 100 * STILL_BUSY &&
-                !(number_at(gpu, "video_pct") > 0);
-    if (held)
-        buffer_printf(out, " %zu %s held but idle.", held, held == 1 ? "was" : "were");
-    buffer_text(out, " That is too little to name a cause.");
+    const json_t *gpus = json_object_get(report, "gpus"), *item;
+    size_t i, held = 0, video = 0;
+    double queued = 0;
+    json_array_foreach (gpus, i, item) {
+        bool codes = number_at(item, "video_pct") > 100 * STILL_BUSY;
+        video += codes;
+        held += !codes && number_at(item, "allocated_pct") > 50 && number_at(item, "busy_pct") <= 100 * STILL_BUSY;
+    }
+    json_array_foreach (json_object_get(report, "servers"), i, item)
+        queued = known_sum(queued, number_at(item, "queued"));
+    count_write(out, held, json_array_size(gpus), "held but idle");
+    count_write(out, video, json_array_size(gpus), "at work on video, which that leaves out");
+    if (queued >= 2)
+        buffer_printf(out, " %.0f requests were waiting.", queued);
+    buffer_text(out, " A longer log is needed to name a cause.");
+}
+
+static void gpus_write(struct buffer *out, const json_t *report)
+{
+    const json_t *gpus = json_object_get(report, "gpus"), *gpu;
+    size_t i, instances = 0, count = json_array_size(gpus);
+    json_array_foreach (gpus, i, gpu)
+        instances += json_text(gpu, "board") != NULL;
+    if (count == 1)
+        buffer_text(out, instances ? "The MIG instance" : "The GPU");
+    else
+        buffer_printf(out, "%zu %s", count,
+                      !instances           ? "GPUs"
+                      : instances == count ? "MIG instances"
+                                           : "GPUs and MIG instances");
+    if (instances == count && number_at(json_object_get(report, "summary"), "boards") < 0.99)
+        buffer_printf(out, ", %.0f%% of a GPU,", 100 * number_at(json_object_get(report, "summary"), "boards"));
+    buffer_text(out, count == 1 ? " was" : " were");
 }
 
 static void waste_write(struct buffer *out, const json_t *report)
@@ -38,7 +72,8 @@ static void waste_write(struct buffer *out, const json_t *report)
         buffer_printf(out, " %.0f%% of the GPU time was wasted; the largest cause is %s.",
                       100 * wasted / number_at(summary, "gpu_hours"), chief);
     else
-        buffer_text(out, " No waste was found.");
+        buffer_text(out, number_at(summary, "headroom_gpu_hours") > 0 ? " The rest is headroom for latency, not waste."
+                                                                      : " No waste was found.");
     if (overloaded)
         buffer_text(out, " Some work waits for want of capacity.");
 }
@@ -46,18 +81,15 @@ static void waste_write(struct buffer *out, const json_t *report)
 json_t *headline_json(const json_t *report)
 {
     const json_t *summary = json_object_get(report, "summary");
-    size_t count = json_count(summary, "gpus");
+
     double busy = number_at(summary, "busy_pct"), hours = number_at(summary, "gpu_hours");
-    if (!count)
-        return json_string("These inputs have no GPU readings.");
+    if (!json_count(summary, "gpus"))
+        return json_string("These inputs have no GPU readings, so they show only the servers' work and quality.");
     if (isnan(busy))
         return json_string("These inputs have no GPU utilisation, so busy and idle time are unknown.");
     AUTO(buffer_free) struct buffer out = {0};
-    if (count == 1)
-        buffer_printf(&out, "The GPU was busy %.0f%% ", busy);
-    else
-        buffer_printf(&out, "%zu GPUs were busy %.0f%% ", count, busy);
-    buffer_text(&out, hours > 0 ? "of " : "at that moment");
+    gpus_write(&out, report);
+    buffer_printf(&out, hours > 0 ? " busy %.0f%% of " : " %.0f%% busy at that moment", busy);
     if (hours > 0)
         seconds_write(&out, HOUR_SECONDS * hours / number_at(summary, "boards"));
     buffer_text(&out, ".");

@@ -38,7 +38,8 @@ static int by_time(const void *a, const void *b)
 static size_t account_find(struct buffer *accounts, json_t *places, const struct subject *holder)
 {
     AUTO(buffer_free) struct buffer key = {0};
-    buffer_printf(&key, "%s\n%s", holder->team ? holder->team : "", subject_name(holder));
+    buffer_printf(&key, "%s\n%s\n%s", holder->user ? holder->user : "", holder->team ? holder->team : "",
+                  subject_name(holder));
     const json_t *known = json_object_get(places, buffer_string(&key));
     if (known)
         return (size_t)json_integer_value(known);
@@ -104,16 +105,17 @@ static json_t *account_json(const struct account *account, double rate)
 {
     double allocated = account->allocated > 0 ? account->allocated : NAN;
     bool known = account->there > 0 && account->busy.weight >= account->there / 2;
-    json_t *json =
-        json_pack("{s:o, s:o, s:b, s:o, s:o, s:o, s:o, s:o, s:o}", "name", name_json(subject_name(account->holder)), //
-                  "team", name_json(account->holder->team),                                                          //
-                  "managed", account->holder->managed,                                                               //
-                  "gpus", account->gpus,                                                                             //
-                  "gpu_hours", hours_json(allocated),                                                                //
-                  "busy_gpu_hours", hours_json(known ? account->busy.sum : NAN),                                     //
-                  "busy_pct", percent_json(known ? fmin(1, mean_value(account->busy)) : account->snapshot_busy),     //
-                  "memory_peak", whole_json(account->memory),                                                        //
-                  "cost", cost_json(allocated, rate));
+    json_t *json = json_pack(
+        "{s:o, s:o, s:o, s:b, s:o, s:o, s:o, s:o, s:o, s:o}", "name", name_json(subject_name(account->holder)), //
+        "team", name_json(account->holder->team),                                                               //
+        "user", name_json(account->holder->user),                                                               //
+        "managed", account->holder->managed,                                                                    //
+        "gpus", account->gpus,                                                                                  //
+        "gpu_hours", hours_json(allocated),                                                                     //
+        "busy_gpu_hours", hours_json(known ? account->busy.sum : NAN),                                          //
+        "busy_pct", percent_json(known ? fmin(1, mean_value(account->busy)) : account->snapshot_busy),          //
+        "memory_peak", whole_json(account->memory),                                                             //
+        "cost", cost_json(allocated, rate));
     for (size_t i = 0; i < COUNT(account->waits); i++) {
         char key[32];
         snprintf(key, sizeof key, "%s_pct", gauge_facts[GAUGE_ON_CPU + i].name);

@@ -3,5 +3,5 @@
 
 #include "analysis/report/fleet.h"
 
-/* One for each team and name, whatever its GPUs; the largest first. */
+/* One for each name, team and user, whatever its GPUs; the largest first. */
 json_t *holders_json(const struct fleet *fleet, double rate);

@@ -23,11 +23,11 @@ struct totals {
 /* From its first observed moment to its last. */
 static void track_reach(const struct track *track, int64_t *start, int64_t *end)
 {
-    const int64_t *edges = BUFFER_ITEMS(&track->covered, int64_t);
+    const struct track_stretch *stretches = BUFFER_ITEMS(&track->covered, struct track_stretch);
     if (!track->covered.size)
         return;
-    *start = earlier(*start, edges[0]);
-    *end = later(*end, edges[BUFFER_COUNT(&track->covered, int64_t) - 1]);
+    *start = earlier(*start, stretches->start);
+    *end = later(*end, stretches[BUFFER_COUNT(&track->covered, struct track_stretch) - 1].end);
 }
 
 static double allocated_share(const struct fleet_gpu *gpu)
@@ -38,16 +38,14 @@ static double allocated_share(const struct fleet_gpu *gpu)
         return fmax(subject_mean(subject, GAUGE_ALLOCATED), isnan(memory) ? NAN : memory > fleet_empty_memory(gpu));
     }
     struct mean held = {0};
-    for (size_t i = 0; i < BUFFER_COUNT(&gpu->watch->cells, struct cell); i++) {
-        const struct cell *cell = BUFFER_ITEMS(&gpu->watch->cells, struct cell) + i;
+    BUFFER_EACH (const struct cell, cell, &gpu->watch->cells)
         mean_add(&held, fleet_held(gpu, cell) / cell->seen, cell->seen);
-    }
     return mean_value(held);
 }
 
 static json_t *gpu_json(const struct fleet_gpu *gpu, struct totals *totals)
 {
-    const struct subject *subject = gpu->subject, *board = subject->parent ? subject->parent : subject;
+    const struct subject *subject = gpu->subject, *board = subject_board(subject);
     double seen = 0, unobserved = 0, size = subject->memory > 0 ? subject->memory : NAN;
     if (gpu->watch) {
         int64_t start = NEVER, end = 0;

@@ -28,7 +28,8 @@ static double mean_of(const struct stint *stint, const struct subject *subject, 
 
 static double gpu_mean(const struct stint *stint, enum gauge gauge)
 {
-    return mean_of(stint, stint->setting->gpu->subject, gauge);
+    const struct subject *gpu = stint->setting->gpu->subject;
+    return mean_of(stint, gauge >= GAUGE_CLOCK && gauge <= GAUGE_OVERHEATED ? subject_board(gpu) : gpu, gauge);
 }
 
 /* Who worked most, or in an idle stint held most memory, or else stayed longest. */
@@ -229,7 +230,8 @@ static bool is_busy(struct stint *stint)
     bool faint = figures[FIGURE_POWER] < 0.4 * stint->setting->full_power || figures[FIGURE_BANDWIDTH] < 0.05;
     if (isnan(figures[FIGURE_SM]) && faint && !(figures[FIGURE_POWER] > 0.6 * figures[FIGURE_POWER_LIMIT]))
         claim_busy(stint, DOUBT_LOW_POWER, 0, NAN);
-    else if (gpu_mean(stint, GAUGE_POWER_CAPPED) >= OFTEN_CAPPED && !(stint->setting->gpu->subject->top_clock > 0))
+    else if (gpu_mean(stint, GAUGE_POWER_CAPPED) >= OFTEN_CAPPED &&
+             !(subject_board(stint->setting->gpu->subject)->top_clock > 0))
         claim_busy(stint, DOUBT_CAPPED, 0, NAN);
     return true;
 }
@@ -239,17 +241,17 @@ static bool is_held_up(struct stint *stint)
 {
     if (stint->serves ? !has_queue(stint) : stint->quality.standing != STANDING_NO_OBJECTIVE)
         return false;
-    /* A thread that copies or synchronises spins, so the CPU is the cause only of what those leave. */
-    double waits[GAUGE_ON_SYNC - GAUGE_ON_CPU + 1];
-    for (size_t i = 0; i < COUNT(waits); i++)
-        waits[i] = mean_of(stint, stint->claim.holder, GAUGE_ON_CPU + i);
-    size_t chief = 1;
-    for (size_t i = 2; i < COUNT(waits); i++)
-        if (waits[i] > waits[chief] || isnan(waits[chief]))
-            chief = i;
-    double idle = 1 - stint->claim.figures[FIGURE_BUSY];
-    if (!(waits[chief] >= idle / 2) && !(waits[chief] >= waits[0]) && !isnan(waits[0]))
-        chief = 0;
+    double waits[GAUGE_ON_SYNC - GAUGE_ON_CPU + 1], idle = 1 - stint->claim.figures[FIGURE_BUSY], most = 0;
+    size_t chief = 0;
+    for (size_t i = 0; i < COUNT(waits); i++) {
+        enum gauge gauge = GAUGE_ON_CPU + i;
+        waits[i] = mean_of(stint, stint->claim.holder, gauge);
+        /* Computing and listening go on while kernels run too, so they weigh less than a wait that explains the gaps.
+         */
+        double weight = waits[i] + (gauge != GAUGE_ON_CPU && gauge != GAUGE_ON_NETWORK && waits[i] >= idle / 2);
+        if (weight > most)
+            chief = i, most = weight;
+    }
     if (!(waits[chief] >= MUCH_WAITING * idle))
         return has_queue(stint) && claim_idle(stint, REASON_IDLE_QUEUE, HEALTHY_BUSY);
     stint->claim.figures[FIGURE_WAIT] = (float)waits[chief];

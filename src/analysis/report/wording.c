@@ -69,30 +69,37 @@ static bool figure_write(struct buffer *out, enum unit unit, double value)
     return true;
 }
 
-static bool is_number(const char *text)
+/* A process's id is its PID, which the ledger puts between its user and its command. */
+static bool pid_write(struct buffer *out, const struct subject *holder)
 {
-    return *text && !text[strspn(text, "0123456789")];
+    struct span id = span_of(holder->id);
+    if (holder->user && span_starts(id, holder->user))
+        span_take(&id, '/');
+    struct span pid = span_take(&id, ' ');
+    buffer_add(out, pid);
+    return pid.size && strspn(pid.bytes, "0123456789") == pid.size;
 }
 
 /* For commands. Each is known only for the kind of holder or GPU that it suits. */
-static const char *name_find(struct span name, const struct claim *claim)
+static const char *name_find(struct span name, const struct claim *claim, const struct subject *holder)
 {
-    const struct subject *holder = claim->holder && claim->holder->kind == SUBJECT_HOLDER ? claim->holder : NULL;
-    const struct subject *gpu = claim->gpu ? claim->gpu->subject : NULL;
-    bool outside = holder && !holder->managed, is_pod = outside && holder->team && !is_number(holder->id);
+    bool managed = holder && holder->managed, is_pod = holder && !managed && holder->team && !holder->user;
     if (span_is(name, "index"))
-        return gpu ? (gpu->parent ? gpu->parent : gpu)->index : NULL;
+        return claim->gpu ? subject_board(claim->gpu->subject)->index : NULL;
+    if (span_is(name, "log"))
+        return claim->log;
     if (span_is(name, "workload"))
-        return holder && holder->managed ? subject_name(holder) : NULL;
-    if (span_is(name, "pid"))
-        return outside && is_number(holder->id) ? holder->id : NULL;
+        return managed ? subject_name(holder) : NULL;
     if (span_is(name, "pod"))
         return is_pod ? subject_name(holder) : NULL;
     if (span_is(name, "namespace"))
         return is_pod ? holder->team : NULL;
     if (span_is(name, "command"))
-        return holder && (holder->managed || is_pod) ? NULL : "COMMAND";
-    return span_is(name, "service") ? (claim->holder ? subject_name(claim->holder) : "NAME") : NULL;
+        return managed ? NULL : "COMMAND";
+    /* A key of the configuration. */
+    return span_is(name, "service") && claim->holder && !strpbrk(subject_name(claim->holder), ": \n#'")
+               ? subject_name(claim->holder)
+               : "NAME";
 }
 
 static bool name_write(struct buffer *out, struct span name, const struct claim *claim)
@@ -102,7 +109,10 @@ static bool name_write(struct buffer *out, struct span name, const struct claim 
     for (size_t i = 0; i < FIGURE_COUNT; i++)
         if (span_is(name, figure_facts[i].name))
             return figure_write(out, figure_facts[i].unit, claim->figures[i]);
-    const char *word = name_find(name, claim);
+    const struct subject *holder = claim->holder && claim->holder->kind == SUBJECT_HOLDER ? claim->holder : NULL;
+    if (span_is(name, "pid"))
+        return holder && !holder->managed && pid_write(out, holder);
+    const char *word = name_find(name, claim, holder);
     if (word)
         word_quote(out, word);
     return word;

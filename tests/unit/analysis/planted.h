@@ -14,6 +14,7 @@ struct planting {
 
     bool on; /* for a pattern to keep */
     double until;
+    size_t kind;
 };
 
 typedef void pattern(struct planting *at);

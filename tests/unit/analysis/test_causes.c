@@ -33,6 +33,13 @@ static void reserved(struct planting *at)
     at->gpu[GAUGE_ALLOCATED] = at->holder[GAUGE_ALLOCATED] = 1;
 }
 
+static void asleep(struct planting *at)
+{
+    at_work(at, 0, 40);
+    at->holder[GAUGE_ALLOCATED] = 0;
+    at->holder[GAUGE_ASLEEP] = 1;
+}
+
 static void bursts(struct planting *at)
 {
     double scale = fmax(1, at->period / 10);
@@ -80,9 +87,9 @@ static void waits_for(struct planting *at, enum gauge gauge)
     at->holder[GAUGE_ALLOCATED] = 1;
     for (enum gauge other = GAUGE_ON_CPU; other <= GAUGE_ON_SYNC; other++)
         at->holder[other] = about(at, other == gauge ? 0.5 : 0.05, 0.05);
-    /* The thread spins meanwhile. */
-    if (gauge >= GAUGE_ON_COPIES)
-        at->holder[GAUGE_ON_CPU] = about(at, 0.9, 0.1);
+    /* It also computes while its kernels run. */
+    if (gauge > GAUGE_ON_CPU)
+        at->holder[GAUGE_ON_CPU] = about(at, 0.3, 0.1);
 }
 
 static void on_cpu(struct planting *at)
@@ -250,6 +257,7 @@ static const struct scene {
     SCENE(unused, "unused", 0.95, 1, .slo = true),
     SCENE(hoarded, "hoarded", 0.8, 0.96),
     SCENE(reserved, "hoarded", 0.95, 1),
+    SCENE(asleep, "unused", 0.95, 1),
     SCENE(no_requests, "demand-idle", 0.95, 1),
     SCENE(office_hours, "demand-idle", 0.7, 0.85, .days = true),
     SCENE(tides, "demand-idle", 0.5, 0.65, .days = true),
