@@ -186,6 +186,11 @@ void track_merge(struct usage *usage, struct track *track, int64_t start, int64_
     cover(usage, track, within, &cell, end - start);
 }
 
+int64_t track_start(const struct track *track)
+{
+    return track->covered.size ? BUFFER_ITEMS(&track->covered, struct stretch)->start : NEVER;
+}
+
 int64_t track_end(const struct track *track)
 {
     size_t count = BUFFER_COUNT(&track->covered, struct stretch);

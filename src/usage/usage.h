@@ -118,6 +118,9 @@ void track_merge(struct usage *usage, struct track *track, int64_t start, int64_
 /* When all that is known of it has ended. */
 int64_t track_end(const struct track *track);
 
+/* Its first observed moment, or NEVER. */
+int64_t track_start(const struct track *track);
+
 #define SUBJECTS_EACH(item, of)                                                                                        \
     for (struct subject **item##_at = BUFFER_ITEMS(&(of)->subjects, struct subject *), *item;                          \
          (of)->subjects.size && (char *)item##_at < (of)->subjects.bytes + (of)->subjects.size && (item = *item##_at); \

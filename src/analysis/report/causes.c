@@ -3,20 +3,20 @@
 #include "analysis/report/wording.h"
 
 const struct cause_facts cause_facts[CAUSE_COUNT] = {
-    [CAUSE_NONE] = {NULL, false, 0.1},
-    [CAUSE_UNUSED] = {"unused", true, 0.1},
-    [CAUSE_DEMAND_IDLE] = {"demand-idle", true, 0.15},
-    [CAUSE_STARVED] = {"starved", true, 0.15},
-    [CAUSE_SMALL_KERNELS] = {"small-kernels", true, 0.15},
-    [CAUSE_OVERSIZED] = {"oversized", true, 0.15},
-    [CAUSE_OVERLOADED] = {"overloaded", false, 0.05},
-    [CAUSE_HUNG] = {"hung", true, 0},
-    [CAUSE_HOARDED] = {"hoarded", true, 0.1},
-    [CAUSE_THROTTLED] = {"throttled", true, 0.05},
-    [CAUSE_HEADROOM] = {"headroom", false, 0.15},
+    [CAUSE_NONE] = {.least_share = 0.1},
+    [CAUSE_UNUSED] = {"unused", "on GPUs that nobody used", 0.1},
+    [CAUSE_DEMAND_IDLE] = {"demand-idle", "on GPUs that were held between bursts of work", 0.15},
+    [CAUSE_STARVED] = {"starved", "on GPUs that waited to be fed", 0.15},
+    [CAUSE_SMALL_KERNELS] = {"small-kernels", "on kernels too small to fill a GPU", 0.15},
+    [CAUSE_OVERSIZED] = {"oversized", "on GPUs too large for their load", 0.15},
+    [CAUSE_OVERLOADED] = {"overloaded", NULL, 0.05},
+    [CAUSE_HUNG] = {"hung", "on work that had hung", 0},
+    [CAUSE_HOARDED] = {"hoarded", "on GPUs that were held but not used", 0.1},
+    [CAUSE_THROTTLED] = {"throttled", "on GPUs that were slowed down", 0.05},
+    [CAUSE_HEADROOM] = {"headroom", NULL, 0.15},
 };
 
-#define BUSY "Busy ${busy_pct} of ${time}" IF_KNOWN(" (healthy is ${threshold_pct} or more)")
+#define BUSY "For ${time} it was ${busy_pct} busy" IF_KNOWN(" (healthy is ${threshold_pct} or more)")
 #define HOLDING IF_KNOWN(", holding ${memory_peak}") IF_KNOWN(" of ${memory_total}")
 #define POWER IF_KNOWN(", drawing ${watts} W") IF_KNOWN(" of ${watts_limit} W")
 #define REQUESTS IF_KNOWN(", at ${requests_per_second} requests a second")
@@ -45,7 +45,8 @@ const struct reason_facts reason_facts[REASON_COUNT] = {
                        FILL_FIX, FILL},
     [REASON_SILENT] =
         {CAUSE_UNUSED, "No work ran",
-         "Busy ${busy_pct} of ${time}, idle for ${spell_seconds} at a stretch. The log does not say whether anyone "
+         "For ${time} it was ${busy_pct} busy, idle for ${spell_seconds} at a stretch. The log does not say whether "
+         "anyone "
          "held it.",
          "See whether a program is still on it. If none is, give it queued work or give it back.",
          "nvidia-smi --query-compute-apps=pid,process_name,used_memory --format=csv\ngpudoze submit -- COMMAND"},
@@ -62,8 +63,7 @@ const struct reason_facts reason_facts[REASON_COUNT] = {
          " If it is a training job, the pauses are its checkpoints or its loading: do those in the background.",
          LEND},
     [REASON_DAILY] = {CAUSE_DEMAND_IDLE, "Load follows the time of day",
-                      "Busy ${busy_pct} of the ${time} in which load was low" HOLDING
-                      ". Each day is like the one before.",
+                      "For ${time} of low load it was ${busy_pct} busy" HOLDING ". Each day is like the one before.",
                       LEND_FIX, LEND},
     [REASON_FEW_REQUESTS] = {CAUSE_DEMAND_IDLE, "Too few requests to fill the GPU",
                              BUSY REQUESTS IF_KNOWN(" with ${queued} waiting") HOLDING "." OBJECTIVE,
@@ -111,16 +111,17 @@ const struct reason_facts reason_facts[REASON_COUNT] = {
          "Take .item(), .cpu() and synchronize() out of the inner loop. With several GPUs, look for the slowest rank.",
          "torch.cuda.set_sync_debug_mode(\"warn\")    # names each line that synchronises", "synchronisation"},
 
-    [REASON_FEW_SMS] = {CAUSE_SMALL_KERNELS, "Kernels are too small to fill the GPU",
-                        "Busy ${busy_pct} of ${time}, but its SMs were active only ${sm_pct} (under ${threshold_pct} "
-                        "of the busy time)" IF_KNOWN(" and its tensor cores ${tensor_pct}")
-                            IF_KNOWN("; a launch ran for about ${launch_seconds}") ".",
-                        "Make batches larger, and fuse kernels or replay them as CUDA graphs. Or run several such "
-                        "programs side by side under MPS.",
-                        "model = torch.compile(model, mode=\"reduce-overhead\")\nnvidia-cuda-mps-control -d"},
+    [REASON_FEW_SMS] =
+        {CAUSE_SMALL_KERNELS, "Kernels are too small to fill the GPU",
+         "For ${time} it was ${busy_pct} busy, but its SMs were active only ${sm_pct} (under ${threshold_pct} "
+         "of the busy time)" IF_KNOWN(" and its tensor cores ${tensor_pct}")
+             IF_KNOWN("; a launch ran for about ${launch_seconds}") ".",
+         "Make batches larger, and fuse kernels or replay them as CUDA graphs. Or run several such "
+         "programs side by side under MPS.",
+         "model = torch.compile(model, mode=\"reduce-overhead\")\nnvidia-cuda-mps-control -d"},
 
     [REASON_SMALL_LOAD] = {CAUSE_OVERSIZED, "The GPU is larger than its load",
-                           "A steady ${busy_pct} busy for ${time}, never near full, in ${memory_peak} of "
+                           "For ${time} it was a steady ${busy_pct} busy, never near full, in ${memory_peak} of "
                            "${memory_total} at most (under ${threshold_pct}).",
                            "Move it to a smaller GPU or a MIG instance, or put several such loads on this one.",
                            PLAN " --gpu L4    # whether it fits a smaller model\n" IF_KNOWN(
@@ -138,14 +139,15 @@ const struct reason_facts reason_facts[REASON_COUNT] = {
          "Add a replica for the peaks, and keep other work off this GPU. If it misses with no queue, the model is too "
          "slow for the objective on this GPU.",
          MORE_REPLICAS},
-    [REASON_TURNS] = {CAUSE_OVERLOADED, "Workloads queue for the GPU",
-                      "Busy ${busy_pct} of ${time}, while a workload waited for its turn ${wait_pct} of the time (over "
-                      "${threshold_pct}).",
-                      "Move a workload to another GPU, or add one. The plan says how many are needed.", "gpudoze plan"},
+    [REASON_TURNS] =
+        {CAUSE_OVERLOADED, "Workloads queue for the GPU",
+         "For ${time} it was ${busy_pct} busy, while a workload waited for its turn ${wait_pct} of the time (over "
+         "${threshold_pct}).",
+         "Move a workload to another GPU, or add one. The plan says how many are needed.", "gpudoze plan"},
 
     [REASON_SPINNING] =
         {CAUSE_HUNG, "A kernel runs, but nothing is computed",
-         "Busy ${busy_pct} of ${time}" POWER " (under ${threshold_pct} of full power)" IF_KNOWN(
+         "For ${time} it was ${busy_pct} busy" POWER " (under ${threshold_pct} of full power)" IF_KNOWN(
              ", with its memory ${bandwidth_pct} active") ". A collective that waits for a lost rank looks like this.",
          "Take its stacks, look for a failed rank or an Xid, and restart it. Give collectives a timeout, so that the "
          "next hang ends by itself.",
@@ -157,7 +159,7 @@ const struct reason_facts reason_facts[REASON_COUNT] = {
                            STACKS "sudo dmesg | grep -i xid\n" RESTART},
 
     [REASON_MEMORY_HELD] = {CAUSE_HOARDED, "The GPU is held, but does no work",
-                            "Busy ${busy_pct} of ${time}" HOLDING ", idle for ${spell_seconds} at a stretch.",
+                            "For ${time} it was ${busy_pct} busy" HOLDING ", idle for ${spell_seconds} at a stretch.",
                             "End the program if it is forgotten. Otherwise let gpudoze take the GPU while it is idle: "
                             "it keeps its state, and gets the GPU back when it needs it.",
                             IF_KNOWN("gpudoze suspend ${pid}    # now, until `gpudoze resume`\n")
@@ -173,22 +175,23 @@ const struct reason_facts reason_facts[REASON_COUNT] = {
                                                               "print(torch.cuda.is_available())'    # where it runs"},
 
     [REASON_HOT] = {CAUSE_THROTTLED, "Heat slows the GPU",
-                    "Busy ${busy_pct} of ${time}" IF_KNOWN(
+                    "For ${time} it was ${busy_pct} busy" IF_KNOWN(
                         ", and slowed by heat or a hardware brake ${slowed_pct} of it (over ${threshold_pct})")
                         IF_KNOWN(", at ${celsius} C") IF_KNOWN(" and ${mhz} MHz of ${mhz_top} MHz") ".",
                     "Have its fans, airflow and power supply checked, and move work off it until then: in a job on "
                     "several GPUs it holds back the others.",
                     "nvidia-smi" ON_GPU " -q -d TEMPERATURE,PERFORMANCE"},
-    [REASON_CAPPED] = {CAUSE_THROTTLED, "The power limit slows the GPU",
-                       "Busy ${busy_pct} of ${time} at ${mhz} MHz of ${mhz_top} MHz (under ${threshold_pct})" POWER
-                           IF_KNOWN(", and held to its limit ${slowed_pct} of the time") ".",
-                       "If the limit is below the card's maximum and the rack can feed it, raise it.",
-                       "nvidia-smi" ON_GPU " -q -d POWER\nsudo nvidia-smi" ON_GPU " --power-limit=WATTS"},
-    [REASON_LOW_CLOCK] = {CAUSE_THROTTLED, "The GPU runs far below its clock",
-                          "Busy ${busy_pct} of ${time} at ${mhz} MHz of ${mhz_top} MHz (under ${threshold_pct})" POWER
-                          ".",
-                          "Ask the driver for the reason. If someone has locked the clocks, reset them.",
-                          "nvidia-smi" ON_GPU " -q -d PERFORMANCE,CLOCK\nsudo nvidia-smi" ON_GPU " --reset-gpu-clocks"},
+    [REASON_CAPPED] =
+        {CAUSE_THROTTLED, "The power limit slows the GPU",
+         "For ${time} it was ${busy_pct} busy at ${mhz} MHz of ${mhz_top} MHz (under ${threshold_pct})" POWER IF_KNOWN(
+             ", and held to its limit ${slowed_pct} of the time") ".",
+         "If the limit is below the card's maximum and the rack can feed it, raise it.",
+         "nvidia-smi" ON_GPU " -q -d POWER\nsudo nvidia-smi" ON_GPU " --power-limit=WATTS"},
+    [REASON_LOW_CLOCK] =
+        {CAUSE_THROTTLED, "The GPU runs far below its clock",
+         "For ${time} it was ${busy_pct} busy at ${mhz} MHz of ${mhz_top} MHz (under ${threshold_pct})" POWER ".",
+         "Ask the driver for the reason. If someone has locked the clocks, reset them.",
+         "nvidia-smi" ON_GPU " -q -d PERFORMANCE,CLOCK\nsudo nvidia-smi" ON_GPU " --reset-gpu-clocks"},
 
     [REASON_PROTECTS] =
         {CAUSE_HEADROOM, "Idle time keeps latency within the objective", BUSY REQUESTS "." OBJECTIVE,
@@ -210,7 +213,7 @@ const struct reason_facts reason_facts[REASON_COUNT] = {
                      NULL, "nvidia-smi encodersessions"},
     [DOUBT_LOW_POWER] =
         {CAUSE_NONE, "sm",
-         "Busy ${busy_pct} of ${time}, but lightly" POWER IF_KNOWN(
+         "For ${time} it was ${busy_pct} busy, but lightly" POWER IF_KNOWN(
              ", with its memory ${bandwidth_pct} active") ". Its kernels may be small, or hung. SM activity would "
                                                           "tell; in dcgm-exporter, turn on DCGM_FI_PROF_SM_ACTIVE.",
          NULL, DCGM_LOG},

@@ -20,7 +20,7 @@ enum cause {
 
 extern const struct cause_facts {
     const char *name;
-    bool waste;
+    const char *waste;  /* what the time was wasted on; NULL if it is no waste */
     double least_share; /* of a GPU's time; below it, this is the ordinary give and take of a healthy one */
 } cause_facts[CAUSE_COUNT];
 

@@ -14,6 +14,7 @@
 
 #define HOARD 3600
 #define WEEKEND (64 * 3600)
+#define EARNS_ITS_KEEP 0.1 /* busy, of the time for which it is held */
 #define DAY (24 * 3600)
 
 /* A run outlasts interruptions of so many cells, up to this share of it. */
@@ -239,11 +240,12 @@ static void demand_recognise(struct walk *walk)
     double bursty = 0;
     for (size_t i = walk->first_claim; i < BUFFER_COUNT(walk->claims, struct claim); i++)
         bursty += claims[i].reason == REASON_PAUSES ? claims[i].seconds : 0;
-    bool recurs = (walk->returns >= 2 && walk->paused <= 0.85 * held) || bursty >= held / 2;
-    bool daily = held > 0.9 * walk->seen && walk->paused <= 0.85 * held && has_daily_rhythm(walk);
+    bool recurs = walk->returns >= 2 || bursty >= held / 2, daily = held > 0.9 * walk->seen && has_daily_rhythm(walk);
+    /* A notebook that is used now and then hoards the nights between. */
+    double longest = fleet_busy(walk->setting.gpu, ALL_TIME).sum >= EARNS_ITS_KEEP * held ? WEEKEND : HOARD;
     for (size_t i = walk->first_claim; (recurs || daily) && i < BUFFER_COUNT(walk->claims, struct claim); i++) {
         enum reason reason = claims[i].reason;
-        bool paused = (reason == REASON_MEMORY_HELD || reason == REASON_SILENT) && claims[i].seconds <= WEEKEND;
+        bool paused = (reason == REASON_MEMORY_HELD || reason == REASON_SILENT) && claims[i].seconds <= longest;
         bool lulled = reason == REASON_GAPS && (daily || walk->paused + bursty >= 0.25 * held);
         if (paused || lulled || reason == REASON_PAUSES)
             claims[i].reason = daily ? REASON_DAILY : REASON_PAUSES;

@@ -150,6 +150,8 @@ static struct claim finding_claim(const struct finding *finding)
         (double)greater(1, BUFFER_COUNT(finding->gpus.size ? &finding->gpus : &finding->holders, struct part));
     for (size_t i = 0; i < FIGURE_COUNT; i++)
         claim.figures[i] = (float)mean_value(finding->figures[i]);
+    if (claim.figures[FIGURE_PAUSE] > claim.seconds)
+        claim.figures[FIGURE_PAUSE] = (float)claim.seconds;
     return claim;
 }
 
@@ -194,7 +196,7 @@ static json_t *finding_json(struct finding *finding, const char *log, double rat
                      "command", wording_json(facts->command, &claim),                 //
                      "gpu_hours", hours_json(finding_stake(finding)),                 //
                      "cost", cost_json(finding_stake(finding), rate),                 //
-                     "waste", cause_facts[facts->cause].waste,                        //
+                     "waste", cause_facts[facts->cause].waste != NULL,                //
                      "waits_for", facts->waits_for,                                   //
                      "gpus", gpus_json(&finding->gpus),                               //
                      "holders", finding_holders_json(finding));

@@ -162,6 +162,9 @@ double fleet_held(const struct fleet_gpu *gpu, const struct cell *watched)
 {
     uint32_t slot = watched->slot;
     double share = gauge_mean(gpu->subject, GAUGE_ALLOCATED, slot, slot + 1);
+    LISTED_EACH (server, &gpu->servers)
+        if (isnan(share) && gauge_sum(server, GAUGE_QUEUED, slot, slot + 1).seen > 0)
+            share = 1;
     if (share >= 1)
         return watched->seen;
     /* Memory in use also tells of a holder, whom no label may name. A cell that saw it come or go lies below its peak.

@@ -1,7 +1,7 @@
 #include "analysis/report/headline.h"
 
+#include "analysis/report/causes.h"
 #include "analysis/report/figures.h"
-#include "analysis/report/wording.h"
 
 static double number_at(const json_t *object, const char *key)
 {
@@ -57,25 +57,27 @@ static void gpus_write(struct buffer *out, const json_t *report)
 
 static void waste_write(struct buffer *out, const json_t *report)
 {
-    const json_t *summary = json_object_get(report, "summary"), *finding;
-    double wasted = number_at(summary, "wasted_gpu_hours");
-    const char *chief = NULL;
-    double most = 0;
-    bool overloaded = false;
-    size_t i;
-    json_array_foreach (json_object_get(report, "findings"), i, finding) {
-        overloaded |= strcmp(json_text(finding, "cause"), "overloaded") == 0;
-        if (json_is_true(json_object_get(finding, "waste")) && number_at(finding, "gpu_hours") > most)
-            most = number_at(finding, "gpu_hours"), chief = json_text(finding, "cause");
-    }
-    if (chief)
-        buffer_printf(out, " %.0f%% of the GPU time was wasted; the largest cause is %s.",
-                      100 * wasted / number_at(summary, "gpu_hours"), chief);
+    const json_t *summary = json_object_get(report, "summary"), *use;
+    double hours[CAUSE_COUNT] = {0}, wasted = number_at(summary, "wasted_gpu_hours");
+    size_t i, chief = CAUSE_NONE;
+    json_array_foreach (json_object_get(summary, "breakdown"), i, use)
+        for (size_t cause = CAUSE_NONE + 1; cause < CAUSE_COUNT; cause++)
+            if (strcmp(json_text(use, "use"), cause_facts[cause].name) == 0)
+                hours[cause] = number_at(use, "gpu_hours");
+    for (i = 0; i < CAUSE_COUNT; i++)
+        if (cause_facts[i].waste && hours[i] > hours[chief])
+            chief = i;
+    if (chief != CAUSE_NONE)
+        buffer_printf(out, " %.0f%% was wasted, %s%s.", 100 * wasted / number_at(summary, "gpu_hours"),
+                      hours[chief] > 0.99 * wasted ? ""
+                      : hours[chief] > wasted / 2  ? "mostly "
+                                                   : "the largest part ",
+                      cause_facts[chief].waste);
     else
-        buffer_text(out, number_at(summary, "headroom_gpu_hours") > 0 ? " The rest is headroom for latency, not waste."
-                                                                      : " No waste was found.");
-    if (overloaded)
-        buffer_text(out, " Some work waits for want of capacity.");
+        buffer_text(out, hours[CAUSE_HEADROOM] > 0 ? " The rest is headroom for latency, not waste."
+                                                   : " No waste was found.");
+    if (hours[CAUSE_OVERLOADED] > 0)
+        buffer_text(out, " Some work waited for want of capacity.");
 }
 
 json_t *headline_json(const json_t *report)
@@ -89,10 +91,7 @@ json_t *headline_json(const json_t *report)
         return json_string("These inputs have no GPU utilisation, so busy and idle time are unknown.");
     AUTO(buffer_free) struct buffer out = {0};
     gpus_write(&out, report);
-    buffer_printf(&out, hours > 0 ? " busy %.0f%% of " : " %.0f%% busy at that moment", busy);
-    if (hours > 0)
-        seconds_write(&out, HOUR_SECONDS * hours / number_at(summary, "boards"));
-    buffer_text(&out, ".");
+    buffer_printf(&out, hours > 0 ? " busy %.0f%% of the time." : " %.0f%% busy at that moment.", busy);
     if (isnan(number_at(summary, "wasted_gpu_hours")))
         snapshot_write(&out, report);
     else

@@ -20,14 +20,13 @@ struct totals {
     struct mean snapshots[SHARES]; /* by size, for when no time has passed */
 };
 
-/* From its first observed moment to its last. */
-static void track_reach(const struct track *track, int64_t *start, int64_t *end)
+/* Widens a period to take in all that was observed of the subject. */
+static void subject_reach(const struct subject *subject, int64_t *start, int64_t *end)
 {
-    const struct track_stretch *stretches = BUFFER_ITEMS(&track->covered, struct track_stretch);
-    if (!track->covered.size)
-        return;
-    *start = earlier(*start, stretches->start);
-    *end = later(*end, stretches[BUFFER_COUNT(&track->covered, struct track_stretch) - 1].end);
+    for (const struct track *track = subject->tracks; track; track = track->next) {
+        *start = earlier(*start, track_start(track));
+        *end = later(*end, track_end(track));
+    }
 }
 
 static double allocated_share(const struct fleet_gpu *gpu)
@@ -35,6 +34,8 @@ static double allocated_share(const struct fleet_gpu *gpu)
     const struct subject *subject = gpu->subject;
     if (!gpu->watch) {
         double memory = subject_mean(subject, GAUGE_MEMORY);
+        if (gpu->servers.size || (gpu->busy && subject_mean(subject, gpu->busy->gauge) > STILL_BUSY))
+            return 1;
         return fmax(subject_mean(subject, GAUGE_ALLOCATED), isnan(memory) ? NAN : memory > fleet_empty_memory(gpu));
     }
     struct mean held = {0};
@@ -49,8 +50,7 @@ static json_t *gpu_json(const struct fleet_gpu *gpu, struct totals *totals)
     double seen = 0, unobserved = 0, size = subject->memory > 0 ? subject->memory : NAN;
     if (gpu->watch) {
         int64_t start = NEVER, end = 0;
-        for (const struct track *track = subject->tracks; track; track = track->next)
-            track_reach(track, &start, &end);
+        subject_reach(subject, &start, &end);
         seen = track_sum(gpu->watch, ALL_TIME).seen;
         unobserved = fmax(0, clock_seconds(end - start) - seen);
     }
@@ -135,8 +135,7 @@ static json_t *period_json(const struct usage *usage, const char *clock)
 {
     int64_t start = NEVER, end = 0;
     SUBJECTS_EACH (subject, usage)
-        for (const struct track *track = subject->tracks; track; track = track->next)
-            track_reach(track, &start, &end);
+        subject_reach(subject, &start, &end);
     if (start > end)
         return json_null();
     return json_pack("{s:o, s:o, s:o, s:f, s:s}",                           //

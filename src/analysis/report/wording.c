@@ -40,7 +40,8 @@ static void number_write(struct buffer *out, double number)
     buffer_printf(out, number >= 9.95 || number < 0.001 ? "%.0f" : "%.2g", number);
 }
 
-void seconds_write(struct buffer *out, double seconds)
+/* As people say it: 40 s, 12 min, 3.5 h. */
+static void seconds_write(struct buffer *out, double seconds)
 {
     static const struct {
         double below, size;

@@ -11,6 +11,3 @@ json_t *wording_json(const char *text, const struct claim *claim);
 
 /* The figures that are known, by name, in bytes, seconds, watts, MHz and percent. */
 json_t *claim_figures_json(const struct claim *claim);
-
-/* As people say it: 40 s, 12 min, 3.5 h. */
-void seconds_write(struct buffer *out, double seconds);

@@ -51,6 +51,11 @@ static void office_hours(struct planting *at)
     at_work(at, fmod(at->time, DAY) < 9 * HOUR ? about(at, 0.5, 0.3) : 0, 40);
 }
 
+static void notebook(struct planting *at)
+{
+    at_work(at, fmod(at->time, DAY) < 2 * HOUR ? about(at, 0.9, 0.1) : 0, 40);
+}
+
 static void tides(struct planting *at)
 {
     at_work(at, about(at, 0.4 + 0.3 * sin(at->time * 2 * M_PI / DAY), 0.1), 40);
@@ -200,6 +205,12 @@ static void idle_queue(struct planting *at)
     at_service(at, 10, 30, 8);
 }
 
+static void tiny_model_queue(struct planting *at)
+{
+    at_work(at, 0.02, 0.5);
+    at_service(at, 10, 30, 8);
+}
+
 static void stuck_server(struct planting *at)
 {
     at_work(at, 0, 72);
@@ -259,6 +270,7 @@ static const struct scene {
     SCENE(reserved, "hoarded", 0.95, 1),
     SCENE(asleep, "unused", 0.95, 1),
     SCENE(no_requests, "demand-idle", 0.95, 1),
+    SCENE(notebook, "hoarded", 0.85, 0.95, .days = true),
     SCENE(office_hours, "demand-idle", 0.7, 0.85, .days = true),
     SCENE(tides, "demand-idle", 0.5, 0.65, .days = true),
     SCENE(bursts, "demand-idle", 0.6, 0.9),
@@ -288,6 +300,7 @@ static const struct scene {
     SCENE(overloaded, "overloaded", 0.9, 1, .slo = true),
     SCENE(long_queue_in_time, "", .slo = true),
     SCENE(idle_queue, "starved", 0.8, 0.9),
+    SCENE(tiny_model_queue, "starved", 0.95, 1),
     SCENE(stuck_server, "hung", 0.95, 1),
     SCENE(light_traffic, "demand-idle", 0.6, 0.7),
     SCENE(light_traffic, "headroom", 0.6, 0.7, .slo = true),
