@@ -38,8 +38,9 @@ def test_each_gpu_of_a_csv_log_gets_its_own_cause(machine):
         for index, load in enumerate(LOADS.values()):
             busy, activity, memory, watts, clock, hot = load(second)
             busy = min(100, max(0, busy + noise.randint(-2, 2)))
+            watts += noise.uniform(-9, 9)
             rows.append(
-                f"{stamp}, {index}, {busy} %, {activity} %, {memory} MiB, 81920 MiB, {watts + noise.uniform(-9, 9):.2f} W, "
+                f"{stamp}, {index}, {busy} %, {activity} %, {memory} MiB, 81920 MiB, {watts:.2f} W, "
                 f"400.00 W, {clock} MHz, 1410 MHz, {'Active' if hot else 'Not Active'}\n"
             )
     (machine.folder / "gpu.csv").write_text("".join(rows))
