@@ -6,10 +6,12 @@
 #include "cli/ledger.h"
 #include "cli/progress.h"
 #include "render/report/report.h"
+#include "render/text.h"
 #include "sources/source.h"
 
 #include <errno.h>
 #include <fcntl.h>
+#include <signal.h>
 #include <sys/ioctl.h>
 #include <sys/stat.h>
 
@@ -122,19 +124,42 @@ static int read_source_options(const struct invocation *invocation, struct sourc
     return 0;
 }
 
-/* A socket does not count: ssh and service managers give one to a command that has no input. */
-static bool input_is_piped(void)
+static void on_interrupt(int signal)
+{
+    (void)signal;
+    static const char notice[] = "\ngpudoze: reporting what has come, once the pipe closes; Ctrl-C again gives up\n";
+    if (write(STDERR_FILENO, notice, sizeof notice - 1) < 0)
+        return;
+}
+
+/* The kind of file that standard input is, as an S_IF constant. */
+static mode_t input_kind(void)
 {
     struct stat status;
-    return fstat(STDIN_FILENO, &status) == 0 && (S_ISFIFO(status.st_mode) || S_ISREG(status.st_mode));
+    return fstat(STDIN_FILENO, &status) == 0 ? status.st_mode & S_IFMT : 0;
+}
+
+/* Ctrl-C is the only end of `nvidia-smi -l | gpudoze report`, so the first is left to the writer. */
+static int read_place(const char *place, const struct source_options *options, struct usage *usage, struct error *err)
+{
+    if (strcmp(place, "-") != 0 || input_kind() != S_IFIFO)
+        return sources_read(usage, place, options, err);
+    struct sigaction before;
+    sigaction(SIGINT, &(struct sigaction){.sa_handler = on_interrupt, .sa_flags = (int)SA_RESETHAND | SA_RESTART},
+              &before);
+    int result = sources_read(usage, place, options, err);
+    sigaction(SIGINT, &before, NULL);
+    return result;
 }
 
 static int read_inputs(char **places, const struct source_options *options, struct usage *usage, struct error *err)
 {
+    /* A socket does not count: ssh and service managers give one to a command that has no input. */
     if (!*places)
-        return input_is_piped() ? sources_read(usage, "-", options, err) : own_ledger_read(usage, err);
+        return input_kind() == S_IFIFO || input_kind() == S_IFREG ? read_place("-", options, usage, err)
+                                                                  : own_ledger_read(usage, err);
     for (; *places; places++)
-        if (sources_read(usage, *places, options, err) < 0)
+        if (read_place(*places, options, usage, err) < 0)
             return -1;
     return 0;
 }
@@ -205,8 +230,8 @@ static int show_report(const struct invocation *invocation, const json_t *report
     if (page && write_page(page, report, usage, err) < 0)
         return -1;
     if (flag(invocation, "json")) {
-        /* Its figures are rounded already, and its times need all their digits. */
-        json_dumpf(report, stdout, JSON_INDENT(2) | JSON_REAL_PRECISION(15));
+        /* Its times need all their digits, and some characters beyond ASCII command a terminal. */
+        json_dumpf(report, stdout, JSON_INDENT(2) | JSON_ENSURE_ASCII | JSON_REAL_PRECISION(15));
         putchar('\n');
     } else if (!page || strcmp(page, "-") != 0) {
         AUTO(buffer_free) struct buffer text = {0};
@@ -216,6 +241,15 @@ static int show_report(const struct invocation *invocation, const json_t *report
             printf("\nWrote %s.\n", page);
     }
     return 0;
+}
+
+/* The message may quote a log. */
+static int fail(struct error *err)
+{
+    AUTO(buffer_free) struct buffer tame = {0};
+    text_tame(&tame, span_of(err->text));
+    error_set(err, err->code, "%s", buffer_string(&tame));
+    return complain(EXIT_FAILURE, err);
 }
 
 static int make_report(const struct invocation *invocation)
@@ -234,11 +268,11 @@ static int make_report(const struct invocation *invocation)
         result = sources_finish(usage, &err);
     progress_end();
     if (result < 0 || check_window(usage, &err) < 0 || check_zone(flag(invocation, "zone"), usage, &err) < 0)
-        return complain(EXIT_FAILURE, &err);
+        return fail(&err);
     json_auto_t *report = report_build(usage, &options);
     json_object_set_new(json_object_get(report, "summary"), "currency",
                         *price.currency ? json_string(price.currency) : json_null());
-    return show_report(invocation, report, usage, &err) < 0 ? complain(EXIT_FAILURE, &err) : EXIT_SUCCESS;
+    return show_report(invocation, report, usage, &err) < 0 ? fail(&err) : EXIT_SUCCESS;
 }
 
 const struct subcommand report_command = {

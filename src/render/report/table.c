@@ -11,7 +11,9 @@ struct column {
 
 static const char *causes(const struct sheet *sheet, const json_t *gpu)
 {
-    return phrase_list(sheet, json_object_get(gpu, "causes"), 2);
+    const json_t *list = json_object_get(gpu, "causes");
+    const char *first = json_string_value(json_array_get(list, 0));
+    return json_array_size(list) > 1 ? phrase(sheet, "%s +%zu", first, json_array_size(list) - 1) : first;
 }
 
 static const char *model(const struct sheet *sheet, const json_t *gpu)
