@@ -305,8 +305,8 @@ bool policy_at_work(struct policy *policy, const struct policy_workload *workloa
 /* What it counts against its team's guarantee while it is at work. */
 unsigned policy_weight(const struct policy *policy, const struct policy_workload *workload);
 
-/* Whether `one` takes memory from `other` at once, and `other` waits for as long as `one` is at work. */
-bool policy_outranks(const struct policy_workload *one, const struct policy_workload *other);
+/* Whether `upper` takes memory from `lower` at once, and `lower` waits for as long as `upper` is at work. */
+bool policy_outranks(const struct policy_workload *upper, const struct policy_workload *lower);
 
 /* How long it keeps memory that its equals wait for. */
 int64_t policy_turn(const struct policy *policy, const struct policy_workload *workload);

@@ -6,14 +6,14 @@
 
 #include "wire/spec.h"
 
-bool policy_outranks(const struct policy_workload *one, const struct policy_workload *other)
+bool policy_outranks(const struct policy_workload *upper, const struct policy_workload *lower)
 {
-    bool higher = one->terms.priority > other->terms.priority;
-    if (one->rescued || other->rescued || (other->guaranteed && !one->guaranteed))
+    bool higher = upper->terms.priority > lower->terms.priority;
+    if (upper->rescued || lower->rescued || (lower->guaranteed && !upper->guaranteed))
         return false;
     /* Within a team, those that borrow take turns with the rest. Between teams, no priority overrides a guarantee. */
-    if (one->guaranteed && one->team != other->team)
-        return !other->guaranteed;
+    if (upper->guaranteed && upper->team != lower->team)
+        return !lower->guaranteed;
     return higher;
 }
 

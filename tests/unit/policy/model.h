@@ -99,17 +99,18 @@ struct gpu {
 };
 
 /* What has happened, so that a test can tell that its worlds were eventful. */
-#define DEEDS(X)                                                                                         \
-    X(events)                                                                                            \
-    X(rounds)                                                                                            \
-    X(grants)                                                                                            \
-    X(refusals)                                                                                          \
-    X(resumes)                                                                                           \
-    X(overlaps)                                                                                          \
-    X(restores)                                                                                          \
-    X(preemptions)                                                                                       \
-    X(setbacks) X(by_priority) X(reclaims) X(rescues) X(gangs) X(slices) X(owners) X(requests) X(guards) \
-        X(moves_unasked) X(moves_by_hand) X(moves_off_drained) X(failed_moves)
+#define DEEDS(X)                                                                                              \
+    X(events)                                                                                                 \
+    X(rounds)                                                                                                 \
+    X(grants)                                                                                                 \
+    X(refusals)                                                                                               \
+    X(resumes)                                                                                                \
+    X(overlaps)                                                                                               \
+    X(restores)                                                                                               \
+    X(preemptions)                                                                                            \
+    X(setbacks)                                                                                               \
+    X(by_priority) X(reclaims) X(rescues) X(gangs) X(slices) X(owners) X(requests) X(guards) X(moves_unasked) \
+        X(moves_by_hand) X(moves_off_drained) X(failed_moves)
 
 struct tally {
 #define X(name) uint64_t name;
@@ -248,8 +249,8 @@ bool is_dependable(const struct world *world, const struct program *program);
 /* model_ranks.c: priorities, guarantees and rescues. */
 bool is_entitled(struct world *world, const struct program *program);
 bool borrows(const struct world *world, const struct program *program);
-bool surely_above(struct world *world, const struct program *one, const struct program *other);
-bool maybe_above(struct world *world, const struct program *one, const struct program *other);
+bool surely_above(struct world *world, const struct program *upper, const struct program *lower);
+bool maybe_above(struct world *world, const struct program *upper, const struct program *lower);
 void check_preemption(struct world *world, const struct program *victim);
 void check_precedence(struct world *world, struct program *program);
 void check_rescue(struct world *world, struct program *program);

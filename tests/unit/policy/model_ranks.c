@@ -45,22 +45,22 @@ bool borrows(const struct world *world, const struct program *program)
     return !guarantee || weight(world, program, false) > guarantee;
 }
 
-bool surely_above(struct world *world, const struct program *one, const struct program *other)
+bool surely_above(struct world *world, const struct program *upper, const struct program *lower)
 {
-    bool higher = one->policy.terms.priority > other->policy.terms.priority;
-    if (one->rescued || other->rescued)
+    bool higher = upper->policy.terms.priority > lower->policy.terms.priority;
+    if (upper->rescued || lower->rescued)
         return false;
-    if (one->policy.team == other->policy.team)
-        return higher && (borrows(world, other) || is_entitled(world, one));
-    return borrows(world, other) && (higher || is_entitled(world, one));
+    if (upper->policy.team == lower->policy.team)
+        return higher && (borrows(world, lower) || is_entitled(world, upper));
+    return borrows(world, lower) && (higher || is_entitled(world, upper));
 }
 
-bool maybe_above(struct world *world, const struct program *one, const struct program *other)
+bool maybe_above(struct world *world, const struct program *upper, const struct program *lower)
 {
-    bool higher = one->policy.terms.priority > other->policy.terms.priority;
-    if (one->policy.team == other->policy.team)
+    bool higher = upper->policy.terms.priority > lower->policy.terms.priority;
+    if (upper->policy.team == lower->policy.team)
         return higher;
-    return !(other->working && is_entitled(world, other)) && (higher || !borrows(world, one));
+    return !(lower->working && is_entitled(world, lower)) && (higher || !borrows(world, upper));
 }
 
 /* Whether it may be waiting for room on a GPU of `other`. */
