@@ -11,6 +11,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <poll.h>
 #include <signal.h>
 #include <sys/ioctl.h>
 #include <sys/stat.h>
@@ -152,12 +153,23 @@ static int read_place(const char *place, const struct source_options *options, s
     return result;
 }
 
+/* A command that has no input gets a socket from ssh, and an empty pipe from cron. */
+static bool input_is_given(void)
+{
+    if (input_kind() != S_IFIFO && input_kind() != S_IFREG)
+        return false;
+    int waiting;
+    if (poll(&(struct pollfd){.fd = STDIN_FILENO, .events = POLLIN}, 1, -1) < 0 ||
+        ioctl(STDIN_FILENO, FIONREAD, &waiting) < 0 || waiting)
+        return true;
+    fprintf(stderr, "gpudoze: standard input is empty, so the ledger is read\n");
+    return false;
+}
+
 static int read_inputs(char **places, const struct source_options *options, struct usage *usage, struct error *err)
 {
-    /* A socket does not count: ssh and service managers give one to a command that has no input. */
     if (!*places)
-        return input_kind() == S_IFIFO || input_kind() == S_IFREG ? read_place("-", options, usage, err)
-                                                                  : own_ledger_read(usage, err);
+        return input_is_given() ? read_place("-", options, usage, err) : own_ledger_read(usage, err);
     for (; *places; places++)
         if (read_place(*places, options, usage, err) < 0)
             return -1;

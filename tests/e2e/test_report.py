@@ -197,6 +197,13 @@ def test_a_pipe_is_read(machine, arguments):
     assert json.loads(machine.collect(process).stdout)["summary"]["busy_pct"] == 50
 
 
+def test_an_empty_pipe_means_the_ledger(machine):
+    result = machine.gpudoze("report", stdin=subprocess.PIPE)
+    assert result.returncode == 1
+    assert "standard input is empty" in result.stderr
+    assert "gpudoze daemon" in result.stderr
+
+
 def test_a_slow_pipe_shows_progress_and_survives_one_interrupt(machine):
     with terminal() as (screen, device):
         os.set_blocking(screen.fileno(), False)

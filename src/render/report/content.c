@@ -223,7 +223,8 @@ const char *content_stake(const struct sheet *sheet, const json_t *finding)
     if (!(hours > 0))
         return NULL;
     const char *stake =
-        phrase_join(sheet, phrase_gpu_time(sheet, hours), ", ", phrase_money(sheet, figure(finding, "cost")));
+        phrase_join(sheet, phrase_gpu_time(sheet, hours), json_text(sheet->summary, "currency") ? ", " : " costing ",
+                    phrase_money(sheet, figure(finding, "cost")));
     return phrase_join(sheet, stake, ", ", json_is_false(json_object_get(finding, "waste")) ? "not waste" : NULL);
 }
 

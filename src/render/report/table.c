@@ -79,6 +79,7 @@ static const struct layout {
                         {"busy", "busy_pct", .number = phrase_percent},
                         {"cost", "cost", .number = phrase_money},
                         {"peak memory", "memory_peak", .number = phrase_bytes},
+                        {"user", .key = "user"},
                         {"GPUs", "gpus", .text = gpu_count},
                         {"asleep", "asleep_pct", .number = phrase_percent},
                         {"queued", "waiting_pct", .number = phrase_percent}}},
