@@ -1,6 +1,7 @@
 #include "sources/source.h"
 
 #include "sources/folder.h"
+#include "sources/monitors/monitors.h"
 #include "sources/prometheus/prometheus.h"
 
 #include <errno.h>
@@ -11,7 +12,8 @@ extern const struct format ledger_format, smi_csv_format;
 
 /* Of those that an input is equally like, the first reads it. */
 static const struct format *const formats[] = {
-    &ledger_format, &prometheus_json_format, &prometheus_text_format, &smi_csv_format, NULL,
+    &ledger_format, &prometheus_json_format, &prometheus_text_format, &smi_xml_format, &pmon_format,
+    &dmon_format,   &dcgmi_format,           &smi_table_format,       &smi_csv_format, NULL,
 };
 
 static const struct format *find_format(struct span head)

@@ -49,6 +49,10 @@ enum gauge {
     GAUGE_COUNT,
 };
 
+/* NVML's reasons for a slow clock: the power cap; and the hardware's slowdown, heat and the power brake. */
+#define POWER_CAP_BITS 0x4
+#define OVERHEATED_BITS 0xe8
+
 extern const struct gauge_facts {
     const char *name; /* as the ledger and reports have it */
     double most;      /* above this a reading is garbage */

@@ -73,6 +73,18 @@ struct track *usage_track(struct usage *usage, struct subject *subject, enum gau
     return *link;
 }
 
+void usage_forget(struct usage *usage, struct subject *subject, enum gauge gauge)
+{
+    for (struct track *track = subject->tracks; track; track = track->next) {
+        if (track->gauge != gauge)
+            continue;
+        usage->cell_count -= BUFFER_COUNT(&track->cells, struct cell);
+        buffer_free(&track->cells);
+        buffer_free(&track->covered);
+        *track = (struct track){.gauge = gauge, .bound = track->bound, .part = track->part, .next = track->next};
+    }
+}
+
 const struct track *subject_track(const struct subject *subject, enum gauge gauge)
 {
     const struct track *track = subject->tracks;
@@ -109,4 +121,9 @@ double subject_mean(const struct subject *subject, enum gauge gauge)
         if (track->gauge == gauge && track->readings)
             mean = (isnan(mean) ? 0 : mean) + track->plain_sum / (double)track->readings;
     return mean;
+}
+
+double subject_empty_memory(const struct subject *gpu)
+{
+    return gpu->memory > 0 ? fmin(GIB, 0.03 * gpu->memory) : GIB / 2;
 }

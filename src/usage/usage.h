@@ -121,6 +121,9 @@ int64_t track_end(const struct track *track);
 /* Its first observed moment, or NEVER. */
 int64_t track_start(const struct track *track);
 
+/* Drops all that is known of that gauge. No feed of it may be open. */
+void usage_forget(struct usage *usage, struct subject *subject, enum gauge gauge);
+
 #define SUBJECTS_EACH(item, of)                                                                                        \
     for (struct subject **item##_at = BUFFER_ITEMS(&(of)->subjects, struct subject *), *item;                          \
          (of)->subjects.size && (char *)item##_at < (of)->subjects.bytes + (of)->subjects.size && (item = *item##_at); \
@@ -137,6 +140,9 @@ struct cell subject_sum(const struct subject *subject, enum gauge gauge, double 
 
 /* Weighted by time, or plain where no time has passed; a counter's is its rate. NAN if unknown. */
 double subject_mean(const struct subject *subject, enum gauge gauge);
+
+/* Up to this many bytes in use, a GPU is as good as empty. */
+double subject_empty_memory(const struct subject *gpu);
 
 static inline double cell_mean(struct cell cell)
 {

@@ -155,7 +155,7 @@ void fleet_free(struct fleet **ending)
 
 double fleet_empty_memory(const struct fleet_gpu *gpu)
 {
-    return gpu->subject->memory > 0 ? fmin(GIB, 0.03 * gpu->subject->memory) : GIB / 2;
+    return subject_empty_memory(gpu->subject);
 }
 
 double fleet_held(const struct fleet_gpu *gpu, const struct cell *watched)

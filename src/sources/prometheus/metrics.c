@@ -6,10 +6,6 @@
 #define MEBIBYTES .scale = MIB
 #define MILLIONTHS .scale = 1e-6
 
-/* NVML's reasons for a slow clock: the power cap; and the hardware's slowdown, heat and the power brake. */
-#define POWER_CAP_BITS 0x4
-#define OVERHEATED_BITS 0xe8
-
 #define DCGM_BLANK 0x7ffffff0
 
 #define DCGM_REASONS "DCGM_FI_DEV_CLOCKS_EVENT_REASONS|DCGM_FI_DEV_CLOCK_THROTTLE_REASONS"
