@@ -179,6 +179,7 @@ static size_t join_entity(struct columns *columns, size_t count)
     size_t kept = columns->lead + 1;
     for (size_t i = kept; i < count; i++) {
         bool spare = count - i + kept > columns->lead + columns->count;
+        spare &= kept > columns->lead + 1 || i == columns->lead + 1;
         if (spare && words[i].bytes == end_of(words[kept - 1]) + 1)
             words[kept - 1] = fields_join(words[kept - 1], words[i]);
         else
@@ -201,13 +202,16 @@ static bool split_row(struct columns *columns, struct span line, size_t count)
     return count == wanted && is_whole(columns, line);
 }
 
+/* A blank line, a header, or the line of units below one. */
 static bool is_remark(struct columns *columns, struct span line, size_t count)
 {
     if (count <= columns->stamp_words)
         return !count;
     struct span first = columns->words[columns->stamp_words];
     if (columns->words[0].bytes[0] == '#' || first.bytes[0] == '#') {
-        take_header(columns, line);
+        if (!take_header(columns, line) && !memmem(line.bytes, line.size, "Id", 2) &&
+            columns->recorder.source->origin->rows)
+            columns_reject(columns);
         return true;
     }
     return columns->dialect->has_entities && (span_is_like(first, "ID") || span_starts(line, "dmon was stopped"));

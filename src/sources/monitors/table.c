@@ -300,7 +300,7 @@ static int take_text(struct reader *reader, struct span line, struct error *err)
 
 static int take_line(struct reader *reader, struct span line, struct error *err)
 {
-    if (span_starts(line, "+-") && span_ends(line, "-+")) {
+    if (span_starts(line, "+-") && span_ends(line, "+")) {
         if (reader->name_line.size)
             reject(reader);
         return reader->section == PROCESSES && reader->in_body ? end_table(reader, err) : 0;
