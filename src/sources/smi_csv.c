@@ -19,10 +19,6 @@
 /* Beyond so many series, their patterns would take more memory than they are worth. */
 #define MOST_PATTERNS 20000
 
-/* NVML's nvmlClocksEventReasons. */
-#define REASON_POWER_CAP 0x4u
-#define REASONS_OF_HEAT (0x8u | 0x20u | 0x40u | 0x80u)
-
 struct series {
     struct feed *feed;
     struct series *follower; /* that of the row after its last */
@@ -318,8 +314,8 @@ static void combine_numbers(const struct table *table, const struct series *seri
         const struct column *column = &table->columns[i];
         double number = series->numbers[i], *value = &values[column->track];
         if (column->field == SMI_REASONS) {
-            value[0] = isnan(number) ? number : ((unsigned)number & REASON_POWER_CAP) != 0;
-            value[1] = isnan(number) ? number : ((unsigned)number & REASONS_OF_HEAT) != 0;
+            value[0] = isnan(number) ? number : ((unsigned)number & POWER_CAP_BITS) != 0;
+            value[1] = isnan(number) ? number : ((unsigned)number & OVERHEATED_BITS) != 0;
         } else if (column->field == SMI_FREE) {
             *value = series->total - number;
         } else {
