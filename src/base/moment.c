@@ -235,7 +235,7 @@ bool moment_of_day(struct span text, int64_t *time)
 bool moment_of_epoch(double number, int64_t *time)
 {
     for (int64_t unit = SECOND; unit; unit /= 1000) {
-        double seconds = number / (double)(SECOND / unit);
+        double seconds = number / ((double)SECOND / (double)unit);
         if (seconds >= 1e9 && seconds <= (double)LATEST_SECOND) {
             *time = (int64_t)(seconds * 1e6 + 0.5) * 1000;
             return true;
@@ -246,7 +246,8 @@ bool moment_of_epoch(double number, int64_t *time)
 
 static __attribute__((noinline)) enum moment_kind read_any(struct moments *moments, struct span text, int64_t *time)
 {
-    enum moment_kind kind = moment_parse(moments, text, time);
+    bool is_count = text.size > 8 && is_digit(text.bytes[8]) && take_number(&(struct span){text.bytes, 8}, 8, 8) >= 0;
+    enum moment_kind kind = is_count ? MOMENT_NONE : moment_parse(moments, text, time);
     double number;
     if (!kind && (numeral_parse(text, '.', &number) || numeral_parse(text, ',', &number)) &&
         moment_of_epoch(number, time))

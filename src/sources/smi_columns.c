@@ -90,13 +90,25 @@ static struct span take_unit(struct span *name, enum smi_field field)
     return span_of("");
 }
 
+/* A quick first test, since every line of words in a log is tried as a header. */
+static bool may_be(struct span name, struct span wanted)
+{
+    for (size_t at = 0; at < lesser(name.size, 2) && isalpha((unsigned char)name.bytes[at]); at++)
+        if (tolower((unsigned char)name.bytes[at]) != wanted.bytes[at])
+            return false;
+    return name.size >= 2;
+}
+
 static void find_field(const struct csv_cell *cells, enum smi_field field, struct smi_layout *layout)
 {
     struct span names = span_of(fields[field].names);
     for (bool own = true; names.size; own = false) {
         struct span wanted = span_take(&names, '|');
         for (size_t place = 0; place < layout->width; place++) {
-            struct span name = cells[place].text, unit = take_unit(&name, field);
+            struct span name = cells[place].text;
+            if (!may_be(name, wanted))
+                continue;
+            struct span unit = take_unit(&name, field);
             /* "GPU [%]" is no index. */
             if (!csv_same_name(name, wanted) || (unit.size && field > SMI_DATE && !unit_scale(unit, field)))
                 continue;

@@ -76,7 +76,7 @@ static int longest_first(const void *a, const void *b)
 }
 
 /* Not the median, which two loggers that write in turn would make the shorter of their intervals. 0 if unknown. */
-static int64_t usual_step(const struct feed *feed, uint64_t reading)
+static __attribute__((noinline)) int64_t usual_step(const struct feed *feed, uint64_t reading)
 {
     int64_t steps[2 * AROUND];
     size_t count = 0;
@@ -116,7 +116,7 @@ static void run_end(struct feed *feed)
 }
 
 /* Not over time that is covered already or unwanted, of which each reading must lose exactly its own part. */
-static bool run_begin(struct feed *feed, int64_t start, uint64_t missing)
+static __attribute__((noinline)) bool run_begin(struct feed *feed, int64_t start, uint64_t missing)
 {
     const struct usage *usage = feed->usage;
     if (start < usage->since || start >= usage->until)
@@ -199,16 +199,11 @@ static void count_reading(struct feed *feed)
     }
 }
 
-void feed_add(struct feed *feed, int64_t time, const double *values)
+static inline __attribute__((always_inline)) void keep(struct feed *feed, const double *values, bool again, bool wanted)
 {
-    bool again = feed->added && feed->times[(feed->added - 1) % RING] == time;
-    bool wanted = time >= feed->usage->since && time < feed->usage->until;
-    feed->alike = again ? feed->alike + 1 : 1;
-    feed->added += !again;
-    feed->times[(feed->added - 1) % RING] = time;
     double *kept = row(feed, feed->added - 1);
     uint64_t missing = 0;
-    for (size_t i = 0; i < feed->count; i++) {
+    for (size_t i = 0, count = feed->count; i < count; i++) {
         struct track *track = feed->tracks[i];
         double value = values[i];
         if (!(value >= 0 && value <= gauge_facts[track->gauge].most)) {
@@ -226,6 +221,20 @@ void feed_add(struct feed *feed, int64_t time, const double *values)
         }
     }
     feed->missing[(feed->added - 1) % RING] = missing;
+}
+
+void feed_add(struct feed *feed, int64_t time, const double *values)
+{
+    bool again = feed->added && feed->times[(feed->added - 1) % RING] == time;
+    bool wanted = time >= feed->usage->since && time < feed->usage->until;
+    feed->alike = again ? feed->alike + 1 : 1;
+    feed->added += !again;
+    feed->times[(feed->added - 1) % RING] = time;
+    /* The usual case gets a loop of its own. */
+    if (!again && wanted)
+        keep(feed, values, false, true);
+    else
+        keep(feed, values, again, wanted);
     if (feed->added - feed->counted > AROUND + 2)
         count_reading(feed);
 }
