@@ -1,10 +1,11 @@
-"""Causes, planted in files as their tools write them. tests/unit/analysis/test_causes.c has the look-alikes."""
+"""Causes, planted in files and in a live workload. tests/unit/analysis/test_causes.c has the look-alikes."""
 
 import random
 import time
 
 import pytest
 from metrics import START, UTIL, Samples, gpu
+from processes import wait_until
 from pytest import approx
 
 HEADER = (
@@ -84,3 +85,13 @@ def test_a_server_explains_its_gpu(machine, load, flags, cause):
     assert list(causes(report)) == ([cause] if cause else [])
     assert all(finding["holders"][0]["name"] == "chat-0" for finding in report["findings"])
     assert (report["summary"]["wasted_gpu_hours"] == 0) == (cause in (None, "overloaded", "headroom"))
+
+
+def test_a_live_workload_is_told_what_it_waits_for(machine):
+    machine.start_daemon(sample_period="200ms")
+    machine.begin("run", "--name", "a", machine.tool("starver"), "cpu")
+    time.sleep(10)
+    wait_until(lambda: machine.json("report")["findings"], "a finding")
+    report = machine.json("report")
+    assert report["simulated"]
+    assert [(each["cause"], each["waits_for"]) for each in report["findings"]] == [("starved", "cpu")]

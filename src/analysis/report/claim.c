@@ -198,6 +198,8 @@ static bool run_judge(struct walk *walk, size_t first, size_t end, double second
         return false;
     struct stint stint = cells_measure(walk, first, end, 0);
     if (state == STATE_STILL) {
+        if (stint_is_attended(&stint))
+            return false;
         pause_judge(walk, &stint, end);
     } else if (state == STATE_STUCK) {
         if (stint.claim.holder && gauge_mean(stint.claim.holder, GAUGE_WAITING, stint.first, stint.end) > 0.5)

@@ -74,8 +74,9 @@ static void waste_write(struct buffer *out, const json_t *report)
                                                    : "the largest part ",
                       cause_facts[chief].waste);
     else
-        buffer_text(out, hours[CAUSE_HEADROOM] > 0 ? " The rest is headroom for latency, not waste."
-                                                   : " No waste was found.");
+        buffer_text(out, hours[CAUSE_HEADROOM] > number_at(summary, "idle_gpu_hours") / 2
+                             ? " The idle time is headroom for latency, not waste."
+                             : " No waste was found.");
     if (hours[CAUSE_OVERLOADED] > 0)
         buffer_text(out, " Some work waited for want of capacity.");
 }

@@ -26,6 +26,11 @@ static double mean_of(const struct stint *stint, const struct subject *subject, 
     return subject ? gauge_mean(subject, gauge, stint->first, stint->end) : NAN;
 }
 
+static struct cell holder_sum(const struct stint *stint, enum gauge gauge)
+{
+    return stint->claim.holder ? gauge_sum(stint->claim.holder, gauge, stint->first, stint->end) : (struct cell){0};
+}
+
 static double gpu_mean(const struct stint *stint, enum gauge gauge)
 {
     const struct subject *gpu = stint->setting->gpu->subject;
@@ -140,13 +145,19 @@ static bool claim_idle(struct stint *stint, enum reason reason, double threshold
     return claim_busy(stint, reason, 0, threshold);
 }
 
+/* Waits are measured only of those who have used the GPU lately. */
+bool stint_is_attended(const struct stint *stint)
+{
+    return holder_sum(stint, GAUGE_ON_CPU).seen >= 0.9 * stint->busy.seen;
+}
+
 bool stint_judge_hang(struct stint *stint)
 {
     const float *figures = stint->claim.figures;
     double activity = fmaxf(figures[FIGURE_BANDWIDTH], figures[FIGURE_TENSOR]);
     double threshold = isnan(figures[FIGURE_BANDWIDTH]) ? HUNG_POWER : HUNG_POWER_UNFED;
-    bool progresses = stint->answers > 0 || mean_of(stint, stint->claim.holder, GAUGE_LAUNCHES) > 0 ||
-                      activity > HUNG_ACTIVITY || (isnan(activity) && figures[FIGURE_SM] > 2 * HUNG_ACTIVITY);
+    bool progresses = stint->answers > 0 || holder_sum(stint, GAUGE_LAUNCHES).sum > 0 || activity > HUNG_ACTIVITY ||
+                      (isnan(activity) && figures[FIGURE_SM] > 2 * HUNG_ACTIVITY);
     if (progresses || figures[FIGURE_BUSY] < HUNG_BUSY ||
         !(figures[FIGURE_POWER] <= threshold * stint->setting->full_power))
         return false;
@@ -241,21 +252,18 @@ static bool is_held_up(struct stint *stint)
 {
     if (stint->serves ? !has_queue(stint) : stint->quality.standing != STANDING_NO_OBJECTIVE)
         return false;
-    double waits[GAUGE_ON_SYNC - GAUGE_ON_CPU + 1], idle = 1 - stint->claim.figures[FIGURE_BUSY], most = 0;
-    size_t chief = 0;
-    for (size_t i = 0; i < COUNT(waits); i++) {
-        enum gauge gauge = GAUGE_ON_CPU + i;
-        waits[i] = mean_of(stint, stint->claim.holder, gauge);
-        /* Computing and listening go on while kernels run too, so they weigh less than a wait that explains the gaps.
-         */
-        double weight = waits[i] + (gauge != GAUGE_ON_CPU && gauge != GAUGE_ON_NETWORK && waits[i] >= idle / 2);
-        if (weight > most)
-            chief = i, most = weight;
+    enum reason reason = REASON_NONE;
+    double most = MUCH_WAITING * (1 - stint->claim.figures[FIGURE_BUSY]);
+    for (enum gauge gauge = GAUGE_ON_CPU; gauge <= GAUGE_ON_SYNC; gauge++) {
+        double share = holder_sum(stint, gauge).sum / stint->busy.seen;
+        if (share > most) {
+            stint->claim.figures[FIGURE_WAIT] = (float)(most = share);
+            reason = REASON_ON_CPU + (gauge - GAUGE_ON_CPU);
+        }
     }
-    if (!(waits[chief] >= MUCH_WAITING * idle))
-        return has_queue(stint) && claim_idle(stint, REASON_IDLE_QUEUE, HEALTHY_BUSY);
-    stint->claim.figures[FIGURE_WAIT] = (float)waits[chief];
-    return claim_idle(stint, REASON_ON_CPU + chief, HEALTHY_BUSY);
+    if (reason == REASON_NONE && has_queue(stint))
+        reason = REASON_IDLE_QUEUE;
+    return reason != REASON_NONE && claim_idle(stint, reason, HEALTHY_BUSY);
 }
 
 static bool has_headroom(struct stint *stint)
@@ -295,7 +303,7 @@ static bool lacks_demand(struct stint *stint)
     if (stint->serves)
         return claim_idle(stint, REASON_FEW_REQUESTS, HEALTHY_BUSY);
     bool pauses = pause >= LONG_PAUSE && busy->quiet >= 0.4 * (busy->seen - busy->sum);
-    bool rests = !isnan(mean_of(stint, stint->claim.holder, GAUGE_ON_CPU));
+    bool rests = holder_sum(stint, GAUGE_ON_CPU).seen > 0;
     return (pauses || rests || busy->quiet >= 0.85 * busy->seen) && claim_idle(stint, REASON_PAUSES, HEALTHY_BUSY);
 }
 

@@ -33,5 +33,8 @@ void stint_judge(struct stint *stint);
 /* The same for one in which a kernel ran all the time. Returns false, and changes nothing, unless it is a hang. */
 bool stint_judge_hang(struct stint *stint);
 
+/* Whether its holder kept using the GPU, however little that shows in utilisation. */
+bool stint_is_attended(const struct stint *stint);
+
 /* What can be said of a server alone. */
 struct claim server_judge(const struct subject *server, const struct objective *slo);

@@ -92,9 +92,6 @@ static void waits_for(struct planting *at, enum gauge gauge)
     at->holder[GAUGE_ALLOCATED] = 1;
     for (enum gauge other = GAUGE_ON_CPU; other <= GAUGE_ON_SYNC; other++)
         at->holder[other] = about(at, other == gauge ? 0.5 : 0.05, 0.05);
-    /* It also computes while its kernels run. */
-    if (gauge > GAUGE_ON_CPU)
-        at->holder[GAUGE_ON_CPU] = about(at, 0.3, 0.1);
 }
 
 static void on_cpu(struct planting *at)
@@ -120,6 +117,12 @@ static void on_copies(struct planting *at)
 static void on_sync(struct planting *at)
 {
     waits_for(at, GAUGE_ON_SYNC);
+}
+
+static void all_on_storage(struct planting *at)
+{
+    on_storage(at);
+    at_work(at, about(at, 0, 0.01), 40);
 }
 
 static void on_nothing(struct planting *at)
@@ -282,6 +285,7 @@ static const struct scene {
     SCENE(small_but_busy, ""),
     SCENE(on_cpu, "starved", 0.5, 0.75, .waits_for = "cpu"),
     SCENE(on_storage, "starved", 0.5, 0.75, .waits_for = "storage"),
+    SCENE(all_on_storage, "starved", 0.95, 1, .waits_for = "storage"),
     SCENE(on_network, "starved", 0.5, 0.75, .waits_for = "network"),
     SCENE(on_copies, "starved", 0.5, 0.75, .waits_for = "copies"),
     SCENE(on_sync, "starved", 0.5, 0.75, .waits_for = "synchronisation"),
