@@ -5,7 +5,7 @@
 const struct cause_facts cause_facts[CAUSE_COUNT] = {
     [CAUSE_NONE] = {.least_share = 0.1},
     [CAUSE_UNUSED] = {"unused", "on GPUs that nobody used", 0.1},
-    [CAUSE_DEMAND_IDLE] = {"demand-idle", "on GPUs that were held between bursts of work", 0.15},
+    [CAUSE_DEMAND_IDLE] = {"demand-idle", "on GPUs that idled between bursts of work", 0.15},
     [CAUSE_STARVED] = {"starved", "on GPUs that waited to be fed", 0.15},
     [CAUSE_SMALL_KERNELS] = {"small-kernels", "on kernels too small to fill a GPU", 0.15},
     [CAUSE_OVERSIZED] = {"oversized", "on GPUs too large for their load", 0.15},
@@ -120,12 +120,13 @@ const struct reason_facts reason_facts[REASON_COUNT] = {
          "programs side by side under MPS.",
          "model = torch.compile(model, mode=\"reduce-overhead\")\nnvidia-cuda-mps-control -d"},
 
-    [REASON_SMALL_LOAD] = {CAUSE_OVERSIZED, "The GPU is larger than its load",
-                           "For ${time} it was a steady ${busy_pct} busy, never near full, in ${memory_peak} of "
-                           "${memory_total} at most (under ${threshold_pct}).",
-                           "Move it to a smaller GPU or a MIG instance, or put several such loads on this one.",
-                           PLAN " --gpu L4    # whether it fits a smaller model\n" IF_KNOWN(
-                               "gpudoze run --memory SIZE -- ${command}")},
+    [REASON_SMALL_LOAD] =
+        {CAUSE_OVERSIZED, "The GPU is larger than its load",
+         "For ${time} it was a steady ${busy_pct} busy, never near full, in ${memory_peak} of "
+         "${memory_total} at most (under ${threshold_pct}).",
+         "Move it to a smaller GPU or a MIG instance, or put several such loads on this one. If it is a "
+         "training job, larger batches and a faster input pipeline would fill this GPU instead.",
+         PLAN " --gpu L4    # whether it fits a smaller model\n" IF_KNOWN("gpudoze run --memory SIZE -- ${command}")},
 
     [REASON_QUEUE] =
         {CAUSE_OVERLOADED, "Requests queue for a full server",
