@@ -3,11 +3,13 @@
 
 #include "render/html.h"
 #include "render/report/timeline.h"
+#include "render/text.h"
 
 #include <math.h>
 
 #define MOST_STRIPS 32
 #define MOST_TICKS 7
+#define WIDEST_LABEL 22
 #define FINE 100
 #define COARSE 20
 #define DAY 86400
@@ -21,10 +23,13 @@ struct drawing {
 static void row_begin(const struct drawing *drawing, const char *class, const char *label, const char *detail,
                       int height)
 {
-    html_printf(drawing->out,
-                "<div class=\"chart %s\"><p><b>%s</b> <small>%s</small></p><svg class=\"unseen\" role=\"img\" "
-                "aria-label=\"%s over time\" viewBox=\"0 0 %zu %d\" preserveAspectRatio=\"none\">",
-                class, label, detail, label, drawing->timeline.count, height);
+    AUTO(buffer_free) struct buffer brief = {0};
+    text_shorten(&brief, span_of(label), WIDEST_LABEL);
+    html_printf(
+        drawing->out,
+        "<div class=\"chart %s\"><p><b title=\"%s\">%s</b> <small>%s</small></p><svg class=\"unseen\" role=\"img\" "
+        "aria-label=\"%s over time\" viewBox=\"0 0 %zu %d\" preserveAspectRatio=\"none\">",
+        class, label, buffer_string(&brief), detail, label, drawing->timeline.count, height);
 }
 
 static void row_end(const struct drawing *drawing)
@@ -81,8 +86,8 @@ static void axis(const struct drawing *drawing)
     const struct sheet *sheet = drawing->sheet;
     double start = drawing->timeline.start, length = drawing->timeline.step * (double)drawing->timeline.count;
     double step = DAY * ceil(length / (MOST_TICKS + 0.5) / DAY), origin = start;
-    for (size_t i = COUNT(steps); i-- && length / steps[i] <= MOST_TICKS;)
-        step = steps[i];
+    for (size_t i = 0; i < COUNT(steps); i++)
+        step = length / steps[i] <= MOST_TICKS ? fmin(step, steps[i]) : step;
     struct tm parts;
     if (sheet->dated && localtime_r(&(time_t){(time_t)start}, &parts)) {
         double unit = fmin(step, DAY), offset = (double)parts.tm_gmtoff;
@@ -202,7 +207,7 @@ static void strips(const struct drawing *drawing, const struct fleet *fleet)
     const char *noun = count < fleet->count ? "host" : "GPU";
     if (count > MOST_STRIPS)
         qsort(all, count, sizeof *all, by_idleness);
-    html_printf(drawing->out, "<h3>%s <small>and how busy</small></h3>\n",
+    html_printf(drawing->out, "<h3>%s <small>with its busy share</small></h3>\n",
                 count > MOST_STRIPS
                     ? phrase(sheet, "The %d most idle of %s", MOST_STRIPS, phrase_count(sheet, (double)count, noun))
                     : phrase(sheet, "Each %s", noun));

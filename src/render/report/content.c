@@ -57,8 +57,9 @@ const char *content_scope(const struct sheet *sheet)
         return phrase(sheet, "%s, over what is taken to be %s, as the log has no clock.", hardware(sheet), length);
     const char *from = phrase_time(sheet, sheet->start, DATE_FULL), *to = phrase_time(sheet, sheet->end, DATE_FULL);
     size_t date = strcspn(from, " ") + 1;
-    return phrase(sheet, "%s, over %s: %s to %s (%s).", hardware(sheet), length, from,
-                  strncmp(from, to, date) == 0 ? to + date : to, phrase_zone(sheet));
+    to = strcmp(from, to) == 0 ? NULL : strncmp(from, to, date) == 0 ? to + date : to;
+    return phrase(sheet, "%s, over %s: %s (%s).", hardware(sheet), length, phrase_join(sheet, from, " to ", to),
+                  phrase_zone(sheet));
 }
 
 static struct fact share(const struct sheet *sheet, const char *title, const char *key, enum tone tone,

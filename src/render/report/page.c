@@ -9,6 +9,7 @@
 
 #define MOST_ROWS 64
 #define FIRST_STEPS 3
+#define LONG_NAME 32
 #define MOST_INPUTS 30
 
 extern const char report_css[];
@@ -46,7 +47,8 @@ static void show_facts(struct buffer *out, const struct sheet *sheet)
     size_t count = content_facts(sheet, facts);
     html_printf(out, "<div class=\"tiles\" id=\"facts\">\n");
     for (const struct fact *fact = facts; fact < facts + count; fact++) {
-        html_printf(out, "<div><small>%s</small><b class=\"%s\">%s</b>", fact->title,
+        html_printf(out, "<div><small>%s</small><b style=\"--length:%zu\" class=\"%s\">%s</b>", fact->title,
+                    fact->value ? strlen(fact->value) : 1,
                     !fact->value             ? "absent"
                     : fact->tone == TONE_BAD ? "bad"
                                              : "",
@@ -171,6 +173,11 @@ static void show_collect(struct buffer *out, const struct sheet *sheet)
     html_printf(out, "</ul></section>\n");
 }
 
+static const char *cell_class(const struct table_column *column, size_t row)
+{
+    return column->numeric ? "n" : strlen(column->cells[row]) > LONG_NAME ? "long" : "short";
+}
+
 static void show_table(struct buffer *out, struct table table)
 {
     if (!table.rows)
@@ -183,7 +190,7 @@ static void show_table(struct buffer *out, struct table table)
     for (size_t row = 0; row < table.rows; row++) {
         html_printf(out, "<tr>");
         for (const struct table_column *column = table.columns; column < end; column++)
-            html_printf(out, "<td class=\"%s\">%s</td>", column->numeric ? "n" : "t", column->cells[row]);
+            html_printf(out, "<td class=\"%s\">%s</td>", cell_class(column, row), column->cells[row]);
         html_printf(out, "</tr>\n");
     }
     html_printf(out, "</table></div><small>%s</small></section>\n", table.rest);
