@@ -182,3 +182,14 @@ def test_the_ledger_shows_each_user_their_own_workloads(shared):
     shared.run("his", **account(BOB)).hold(SMALL)
     assert (names(**account(ALICE)), names(**account(BOB)), names()) == ({"hers"}, {"his"}, {"hers", "his"})
     assert "denied" in shared.refusal("report", shared.dir / "ledger.db", **account(ALICE))
+
+
+def test_top_and_its_link_show_a_user_only_a_count_of_the_others(gateway, machine):
+    gateway.start({}, group=GROUP)
+    alice, bob = account(ALICE), account(BOB)
+    machine.run("secret", **alice).hold(SMALL)
+    machine.run("own-run", **bob).hold(SMALL)
+    assert machine.json("top", **bob)["others"] == [{"state": "running", "count": 1, "waiting": 0}]
+    page = gateway.get(machine.json("top", "--link", **bob)["link"]).body.decode()
+    for text in (page, machine.gpudoze("top", **bob).stdout):
+        assert "own-run" in text and "secret" not in text

@@ -63,7 +63,7 @@ static enum tone tone_of(const json_t *item, bool waits)
 static void lay_out_gpus(struct table *table, const json_t *status)
 {
     COLUMNS(table, "GPUs", NUMBER("GPU", 0), TEXT("MODEL", 4), NUMBER("BUSY", 0), IF_KNOWN("HISTORY", HISTORY, 3),
-            IF_KNOWN("SM", NUMBER, 2), IF_KNOWN("TENSOR", NUMBER, 2), NUMBER("HELD", 0), NUMBER("OF", 1),
+            IF_KNOWN("SM", NUMBER, 2), IF_KNOWN("TENSOR", NUMBER, 2), NUMBER("MEMORY", 0), NUMBER("OF", 1),
             IF_KNOWN("", BAR, 8), NUMBER("BY GPUDOZE", 7), IF_KNOWN("POWER", NUMBER, 5), IF_KNOWN("TEMP", NUMBER, 6));
     size_t i;
     json_t *gpu;
