@@ -56,7 +56,7 @@ static int carry_ignored_paths(struct draft *draft, struct model *model, const s
 
 #define BY_MEMORY "not needed: services run together whenever they fit; 'min_stay' keeps one on the GPU for longer"
 #define LOGGING "not carried over: the daemon logs to stderr, and 'gpudoze logs' prints a service's output"
-#define STATISTICS "not carried over: there is no web page; see 'gpudoze ps' and /metrics"
+#define STATISTICS "not carried over: see 'gpudoze top', /top and /metrics"
 
 static const struct rule startup_rules[] = {{"preload", ITEM_LIST, .carry = carry_preload}, {0}};
 static const struct rule hook_rules[] = {{"on_startup", .within = startup_rules}, {0}};
