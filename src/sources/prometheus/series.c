@@ -296,7 +296,8 @@ int series_add(struct source *source, struct series *series, int64_t time, doubl
     const struct collection *collection = collection_of(source->usage);
     if (series->metric && series->metric->scope == OF_SIMULATION)
         source->origin->simulated |= value == 1;
-    for (; series && series->unit && time >= collection->from && time <= collection->to; series = series->also) {
+    for (; series && series->metric && series->unit && time >= collection->from && time <= collection->to;
+         series = series->also) {
         const struct metric *metric = series->metric;
         double reading = metric_reading(metric, value);
         source->origin->discarded += reading < 0 && !series->also;
