@@ -9,6 +9,7 @@
 /* The driver counts busy time in periods of up to this, and a reader waits for the one that is under way. */
 #define DRIVER_LAG (200 * MILLISECOND)
 #define READER_PATIENCE (5 * SECOND)
+#define EXTRACT_PATIENCE MINUTE
 #define PARTING_TIME (2 * SECOND)
 
 static uv_timer_t ticker, hurrier;
@@ -130,9 +131,8 @@ static void on_tick(uv_timer_t *timer)
     (void)timer;
     bool early = false;
     CLIENTS_EACH (client) {
-        /* An extract of a long ledger takes its time. */
         bool extracting = scribe.busy && !node_is_owner(client->peer.uid);
-        if (client->wants_ledger && !extracting && clock_now() - client->began > READER_PATIENCE)
+        if (client->wants_ledger && clock_now() - client->began > (extracting ? EXTRACT_PATIENCE : READER_PATIENCE))
             answer(client, -1, sampler.busy ? "the NVIDIA driver does not answer" : "its disk does not answer");
         else
             early |= client->wants_ledger && client->began + DRIVER_LAG > sampler_job.sampled_until;

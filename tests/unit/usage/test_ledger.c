@@ -85,7 +85,7 @@ TEST(roll_ups_keep_every_sum_and_every_gap)
     assert_int_equal(rows, 2 * 3);
 }
 
-TEST(retention_drops_the_old_and_their_names)
+TEST(retention_drops_only_the_old)
 {
     record("old", BEGINNING, HOUR, MINUTE);
     record("new", BEGINNING + 2 * DAY, DAY, MINUTE);
@@ -129,7 +129,7 @@ TEST(a_window_leaves_out_those_who_were_not_in_it)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        CASE(roll_ups_keep_every_sum_and_every_gap),        CASE(retention_drops_the_old_and_their_names),
+        CASE(roll_ups_keep_every_sum_and_every_gap),        CASE(retention_drops_only_the_old),
         CASE(a_date_that_is_years_ahead_drops_nothing),     CASE(a_clock_that_is_set_back_counts_no_moment_twice),
         CASE(a_window_leaves_out_those_who_were_not_in_it),
     };
