@@ -310,6 +310,12 @@ def test_each_gpu_of_a_log_is_a_workload(machine):
     assert "without noheader" in machine.refusal("plan", save(machine, "10, 20, 30\n40, 50, 60\n", "numbers.csv"))
 
 
+def test_an_answer_of_prometheus_is_a_log(machine):
+    series = {"metric": {"__name__": "DCGM_FI_DEV_GPU_UTIL", "gpu": "3"}, "values": [[1.8e9, "10"], [1.8e9 + 30, "30"]]}
+    answer = json.dumps({"status": "success", "data": {"resultType": "matrix", "result": [series]}})
+    assert seats(machine.json("plan", "--gpu", "H100", save(machine, answer, "range.json")))["gpu3"]["busy_pct"] == 20
+
+
 def test_real_logs_give_their_known_means(machine, source_tree):
     data = source_tree.parent / "shared/data/telemetry"
     if not data.is_dir():

@@ -184,6 +184,14 @@ def test_an_index_names_a_gpu_only_on_its_machine(machine):
     assert seconds(machine.json("report", "a.csv", save(machine, LOG, "copy.csv"))) == 720
 
 
+def test_logs_of_two_formats_are_of_one_machine(machine):
+    header = ["#Date Time gpu sm", "#YYYYMMDD HH:MM:SS Idx %"]
+    dmon = [f"{stamp(second, '%Y%m%d %T')} {gpu} 50" for second in range(180, 540, 10) for gpu in (0, 1)]
+    result = machine.json("report", save(machine, LOG), save(machine, header + dmon, "dmon.log"))
+    assert (busy(result), seconds(result)) == (pytest.approx([30, 63.33], abs=0.01), 1080)
+    assert "the same one as gpu.csv" in result["inputs"][1]["note"]
+
+
 def test_a_uuid_names_a_gpu_anywhere(machine):
     def log(name, start, index, uuid):
         lines = [f"{stamp(start + second)}, {index}, {uuid}, 50 %" for second in range(100)]

@@ -14,13 +14,16 @@ static bool is_document(const char *path)
     const char *dot = strrchr(path, '.');
     struct span ending = span_of(dot ? dot + 1 : "");
     struct stat status;
-    char head[4096];
+    char head[4096] = "";
+    bool exists = stat(path, &status) == 0;
+    /* An answer of Prometheus is a log. */
+    if (exists && S_ISREG(status.st_mode) && file_read(head, sizeof head, "%s", path) && strstr(head, "\"resultType\""))
+        return false;
     if (span_is_like(ending, "yaml") || span_is_like(ending, "yml") || span_is_like(ending, "json"))
         return true;
-    if (span_is_like(ending, "csv") || span_is_like(ending, "tsv") || stat(path, &status) < 0)
+    if (span_is_like(ending, "csv") || span_is_like(ending, "tsv") || !exists)
         return false;
-    return !S_ISREG(status.st_mode) ||
-           (file_read(head, sizeof head, "%s", path) && (*head == '{' || strcasestr(head, "workloads:")));
+    return !S_ISREG(status.st_mode) || *head == '{' || strcasestr(head, "workloads:");
 }
 
 static int read_document(const char *path, struct demands *demands, struct error *err)
