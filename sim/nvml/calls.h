@@ -9,8 +9,13 @@ struct nvmlDevice_st {
     bool instance;
 };
 
+nvmlReturn_t enter(const char *symbol);
+
 /* The start of every call but nvmlInit_v2. */
-nvmlReturn_t admit(const char *symbol, bool valid_arguments);
+static inline nvmlReturn_t admit(const char *symbol, bool valid_arguments)
+{
+    return enter(symbol) ?: valid_arguments ? NVML_SUCCESS : NVML_ERROR_INVALID_ARGUMENT;
+}
 
 bool is_device(nvmlDevice_t device);
 bool is_card(nvmlDevice_t device);

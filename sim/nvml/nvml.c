@@ -30,14 +30,9 @@ static nvmlReturn_t intercept(const char *symbol)
     return fault.error;
 }
 
-nvmlReturn_t admit(const char *symbol, bool valid_arguments)
+nvmlReturn_t enter(const char *symbol)
 {
-    nvmlReturn_t result = intercept(symbol);
-    if (result)
-        return result;
-    if (!users)
-        return NVML_ERROR_UNINITIALIZED;
-    return valid_arguments ? NVML_SUCCESS : NVML_ERROR_INVALID_ARGUMENT;
+    return intercept(symbol) ?: users ? NVML_SUCCESS : NVML_ERROR_UNINITIALIZED;
 }
 
 bool is_device(nvmlDevice_t device)

@@ -153,3 +153,12 @@ def test_by_default_it_is_where_a_reboot_leaves_it(machine):
     make(state / f"ledger-{socket.gethostname()}.db")
     env = {"GPUDOZE_DIR": str(personal), "HOME": str(machine.folder), "XDG_STATE_HOME": ""}
     assert machine.json("report", env=env)["gpus"][0]["id"] == "GPU-1"
+
+
+def test_a_log_of_the_same_gpu_is_not_counted_again(machine):
+    uuid = "GPU-0e7c1d52-3b1a-4c8e-9f00-123456789abc"
+    ledger = make(machine.folder / "copy.db", FORMAT_1.replace("GPU-1", uuid))
+    log = machine.folder / "gpu.csv"
+    rows = "".join(f"2026/01/01 00:10:{second:02}.000, {uuid}, 90 %\n" for second in range(60))
+    log.write_text("timestamp, uuid, utilization.gpu [%]\n" + rows)
+    assert seconds(machine, ledger, log) == seconds(machine, ledger)

@@ -52,10 +52,14 @@ static struct subject *read_subject(struct reader *reader, int64_t id, bool is_p
     struct subject *parent = parent_id ? read_subject(reader, parent_id, true) : NULL;
     if (kind == COUNT(subject_kind_names) || (parent_id && !parent))
         return NULL;
-    struct subject *subject =
-        usage_subject(reader->usage, (enum subject_kind)kind, parent, text_at(row, 2), text_at(row, 3));
+    /* A GPU's key is its UUID, by which alone a log of the same GPU finds it too. */
+    struct span host = text_at(row, 2);
+    struct subject *subject = usage_subject(reader->usage, (enum subject_kind)kind, parent,
+                                            kind == SUBJECT_GPU ? span_of("") : host, text_at(row, 3));
     if (!subject)
         return NULL;
+    if (!subject->host && host.size)
+        subject->host = arena_copy(reader->usage->arena, host);
     if (!subject->user && text_at(row, 4).size)
         subject->user = arena_copy(reader->usage->arena, text_at(row, 4));
     reader->origin->simulated |= sqlite.column_int64(row, 5) != 0;
