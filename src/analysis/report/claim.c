@@ -120,26 +120,26 @@ static void vacancy_add(struct walk *walk, double seconds, double idle)
     claim->figures[FIGURE_PAUSE] = fmaxf(claim->figures[FIGURE_PAUSE], (float)seconds);
 }
 
-static void stints_judge(struct walk *walk, size_t first, size_t end)
+static void stints_judge(struct walk *walk, size_t from, size_t to)
 {
     double left = 0, length = fmax(STINT, STINT_READINGS * walk->setting.period);
-    for (size_t i = first; i < end; i++)
+    for (size_t i = from; i < to; i++)
         left += walk->cells[i].seen;
-    while (first < end) {
+    while (from < to) {
         double seen = 0, vacant = 0;
-        size_t stop = first;
-        for (; stop < end && (seen < length || left < length / 2); stop++) {
+        size_t stop = from;
+        for (; stop < to && (seen < length || left < length / 2); stop++) {
             seen += walk->cells[stop].seen;
             left -= walk->cells[stop].seen;
             vacant += walk->marks[stop].vacant;
         }
-        struct stint stint = cells_measure(walk, first, stop, vacant);
+        struct stint stint = cells_measure(walk, from, stop, vacant);
         vacant = fmin(vacant, seen - stint.busy.sum);
         vacancy_add(walk, vacant, vacant);
         if (stint.busy.seen >= fmax(fmin(LEAST_SECONDS, walk->seen) / 2, LEAST_READINGS / 2.0 * walk->setting.period))
             stint_judge(&stint);
         claim_add(walk, &stint.claim);
-        first = stop;
+        from = stop;
     }
 }
 
