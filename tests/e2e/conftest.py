@@ -54,3 +54,12 @@ def stage(gateway):
 def plain_build_only(sanitized):
     if sanitized:
         pytest.skip("concerns the build that is shipped, not the sanitized one")
+
+
+@pytest.fixture
+def telemetry(source_tree):
+    """The folder of real logs."""
+    folder = source_tree.parent / "shared/data/telemetry"
+    if not folder.is_dir():
+        pytest.skip("../shared/data/telemetry is absent")
+    return folder

@@ -52,7 +52,9 @@ static bool take_header(struct columns *columns, struct span line)
     struct span names = fields_join(header.words[header.lead], header.words[header.count - 1]);
     if (header.lead == columns->lead && span_same(names, buffer_span(&columns->header)))
         return true;
-    columns->header.size = columns->stamp.size = 0;
+    columns->header.size = columns->stamp.size = columns->untried.size = 0;
+    buffer_add(&columns->untried, line);
+    columns->untried_line = columns->recorder.source->input->line;
     buffer_add(&columns->header, names);
     columns->count = fields_split(buffer_span(&columns->header), columns->names, MOST_COLUMNS);
     for (size_t i = 0; i < columns->count; i++) {
@@ -89,6 +91,8 @@ void columns_close(struct columns *columns)
 {
     recorder_close(&columns->recorder);
     buffer_free(&columns->header);
+    buffer_free(&columns->untried);
+    buffer_free(&columns->proven);
     buffer_free(&columns->stamp);
 }
 
@@ -202,19 +206,53 @@ static bool split_row(struct columns *columns, struct span line, size_t count)
     return count == wanted && is_whole(columns, line);
 }
 
-/* A blank line, a header, or the line of units below one. */
+/* A new header that its first row does not fit, though the one before does, was that one with damage. */
+static bool fit_row(struct columns *columns, struct span line, size_t count)
+{
+    bool fits = split_row(columns, line, count);
+    if (!columns->untried.size)
+        return fits;
+    if (!fits && columns->proven.size) {
+        AUTO(buffer_free) struct buffer doubted = columns->untried;
+        uint64_t doubted_line = columns->untried_line;
+        columns->untried = (struct buffer){0};
+        take_header(columns, buffer_span(&columns->proven));
+        fits = split_row(columns, line, fields_split(line, columns->words, COUNT(columns->words)));
+        if (fits)
+            source_damaged(columns->recorder.source, doubted_line);
+        else
+            take_header(columns, buffer_span(&doubted));
+        columns->untried_line = doubted_line;
+    }
+    if (fits) {
+        buffer_free(&columns->proven);
+        columns->proven = columns->untried;
+        columns->untried = (struct buffer){0};
+    }
+    return fits;
+}
+
+/* Digits would be those of a row that has been joined to it. */
+static bool is_line_of_units(struct span line)
+{
+    for (size_t i = 0; i < line.size; i++)
+        if ((unsigned)(line.bytes[i] - '0') < 10)
+            return false;
+    return span_has_like(line, "id");
+}
+
+/* A blank line, a header, or the line below one. */
 static bool is_remark(struct columns *columns, struct span line, size_t count)
 {
     if (count <= columns->stamp_words)
         return !count;
     struct span first = columns->words[columns->stamp_words];
-    if (columns->words[0].bytes[0] == '#' || first.bytes[0] == '#') {
-        if (!take_header(columns, line) && !memmem(line.bytes, line.size, "Id", 2) &&
-            columns->recorder.source->origin->rows)
-            columns_reject(columns);
-        return true;
-    }
-    return columns->dialect->has_entities && (span_is_like(first, "ID") || span_starts(line, "dmon was stopped"));
+    if (columns->words[0].bytes[0] != '#' && first.bytes[0] != '#' && !span_is_like(first, "ID"))
+        return columns->dialect->has_entities && span_starts(line, "dmon was stopped");
+    if (!take_header(columns, line) && !is_line_of_units(fields_join(first, columns->words[count - 1])) &&
+        columns->recorder.source->origin->rows)
+        columns_reject(columns);
+    return true;
 }
 
 /* Neither a row nor a remark. Text above the first row is a title. */
@@ -247,7 +285,7 @@ int columns_next(struct columns *columns, struct error *err)
         /* A line of `date` can have as many words as a row. */
         bool is_date = !columns->clock && memchr(line.bytes, ':', line.size) &&
                        moment_parse(&(struct moments){0}, span_trim(line), &(int64_t){0});
-        if (is_date || !split_row(columns, line, count)) {
+        if (is_date || !fit_row(columns, line, count)) {
             if (take_stray(columns, line, err) < 0)
                 return -1;
             continue;

@@ -44,6 +44,8 @@ struct columns {
     uint64_t round; /* from 1 */
 
     struct span words[MOST_COLUMNS + 1];
+    struct buffer untried, proven; /* the lines of a header that no row has fitted yet, and of the last that one has */
+    uint64_t untried_line;
     size_t lead, stamp_words, last_size;
     enum alignment alignment;
     bool padded;

@@ -239,6 +239,9 @@ static int add_to_others(struct recorder *recorder, struct device *device, const
     struct stay *others = find_stay(device, OTHERS, &(size_t){0});
     if (!others && make_holder(recorder, device, others = add_stay(device, OTHERS, time), "brief processes", err) < 0)
         return -1;
+    if (!recorder->pooled)
+        source_note(recorder->source, "It has thousands of processes, so the brief ones count as one holder.");
+    recorder->pooled = true;
     others->values[GAUGE_ALLOCATED] = 1;
     add_to(&others->values[GAUGE_MEMORY], process->memory);
     add_to(&others->values[GAUGE_BUSY], process->busy <= 1 ? process->busy : NAN);

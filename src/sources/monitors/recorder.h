@@ -43,6 +43,7 @@ struct recorder {
     int64_t period;        /* of a log with no clock, or else 0 */
     struct buffer devices; /* struct device * */
     size_t next, holders;
+    bool pooled; /* some processes have shared a holder */
     bool hidden; /* a GPU was in use, and no process listed */
 };
 

@@ -130,6 +130,14 @@ TEST(a_number_that_is_cut_short_is_damage)
     assert_near(mean(gpu("0"), GAUGE_BUSY), 1);
 }
 
+TEST(a_damaged_header_costs_no_row)
+{
+    read_damaged(DMON_HEADER DMON_ROUND "# gpu    pwr  gte\n", DMON_ROUND, 5);
+    assert_int_equal(last_origin(usage)->damaged, 1);
+    assert_int_equal(last_origin(usage)->first_damaged_line, 5);
+    assert_near(seen(gpu("0"), GAUGE_BUSY), 6);
+}
+
 #define PMON_IDLE(gpu) "    " gpu "         77     C      -      -    500    idler          \n"
 #define PMON_VACANT(gpu) "    " gpu "          -     -      -      -      -    -              \n"
 
@@ -357,6 +365,7 @@ int main(void)
         cmocka_unit_test_teardown(dmon_takes_its_time_from_wherever_it_is, finish),
         cmocka_unit_test_teardown(dmon_needs_no_header_only_for_its_usual_columns, finish),
         cmocka_unit_test_teardown(a_number_that_is_cut_short_is_damage, finish),
+        cmocka_unit_test_teardown(a_damaged_header_costs_no_row, finish),
         cmocka_unit_test_teardown(a_dash_is_idle_only_on_a_gpu_that_shows_numbers, finish),
         cmocka_unit_test_teardown(an_empty_list_proves_nothing, finish),
         cmocka_unit_test_teardown(a_lost_row_leaves_the_sum_unknown, finish),

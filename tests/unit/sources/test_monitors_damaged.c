@@ -7,9 +7,11 @@
 static const struct sample {
     const char *head, *round;
 } samples[] = {
-    {DMON_HEADER, DMON_ROUND},
+    {"", DMON_HEADER DMON_ROUND},
     {PMON_HEADER, PMON_ROUND},
     {DCGMI_HEADER, DCGMI_ROUND},
+    {"", DCGMI_HEADER DCGMI_ROUND},
+    {DMON_HEADER, DMON_ROUND},
     {"", "@\n" TABLE_ROUND},
     {"", XML_TOP "<timestamp>@</timestamp>\n" XML_GPU("0", "") XML_GPU("1", "") XML_END},
 };
