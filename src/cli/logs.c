@@ -72,8 +72,8 @@ static int find_log(const char *given, bool *of_job, struct error *err)
     if (job < 0 && service < 0)
         return errno == ENOENT || errno == EACCES
                    ? error_set(err, ENOENT,
-                               "you have no such job, and no service named '%.64s' has been started; 'gpudoze ps' "
-                               "lists them",
+                               "you have no such job, and no service named '%.64s' has been started; what "
+                               "'gpudoze run' starts has no log",
                                given)
                    : error_errno(err, "cannot read %s", path);
     /* The name may have passed from one to the other. */

@@ -180,6 +180,9 @@ static int send_it(const struct submission *submission, bool named, json_t **rep
     spec_format(&submission->spec, spec);
     json_object_set_new(submission->job, "spec", json_string(spec));
     json_object_set_new(submission->job, "terms", terms_json(&submission->terms));
+    const char *pinned = getenv("CUDA_VISIBLE_DEVICES");
+    if (pinned)
+        json_object_set_new(submission->job, "pinned", text_json(span_of(pinned)));
     return daemon_ask(json_pack("{ss sO ss sb ss*}", "command", "submit", "job", submission->job, "plan", hex, "named",
                                 named, "simulate", install_simulation()),
                       DAEMON_START, reply, err);

@@ -2,6 +2,7 @@
 
 #include "base/install.h"
 #include "base/json.h"
+#include "daemon/job/job.h"
 #include "daemon/move.h"
 #include "daemon/movers.h"
 #include "daemon/record.h"
@@ -36,7 +37,7 @@ static int mark(size_t gpu, bool drained, struct error *err)
     if (record_replace(path, note, err) < 0)
         return -1;
     node.policy.gpus[gpu].drained = drained;
-    node_changed();
+    jobs_changed();
     log_line("GPU %zu is %s", gpu, drained ? "drained" : "back in use");
     return 0;
 }

@@ -89,6 +89,28 @@ static uint64_t pinned_gpus(const char *list)
     return gpus;
 }
 
+int placing_check_pinned(const struct terms *terms, const char *pinned, struct error *err)
+{
+    size_t choices = pinned ? gpus_count(pinned_gpus(pinned)) : 0;
+    return choices && terms->gpus > choices
+               ? error_set(err, E2BIG, "%u GPUs can never fit: CUDA_VISIBLE_DEVICES leaves %zu", terms->gpus, choices)
+               : 0;
+}
+
+size_t placing_open(uint64_t memory)
+{
+    size_t count = 0;
+    for (size_t gpu = 0; gpu < node.cards.count; gpu++)
+        count += !node.policy.gpus[gpu].drained && node.cards.items[gpu].total >= memory;
+    return count;
+}
+
+bool placing_shut_out(const struct terms *terms, uint64_t memory)
+{
+    size_t needed = terms->gpus ? terms->gpus : terms->exclusive ? node.cards.count : 1;
+    return placing_open(memory) < needed && placing_open(0) < node.cards.count;
+}
+
 static void write_list(const struct placing *placing, struct buffer *visible)
 {
     /* Some servers take only numbers here. */
@@ -119,9 +141,7 @@ static void choose(struct workload *workload, size_t count)
 /* Whether a program that is left to itself might land where it is not wanted. */
 static bool any_closed(void)
 {
-    bool closed = false;
-    for (size_t gpu = 0; gpu < node.cards.count; gpu++)
-        closed |= node.policy.gpus[gpu].drained;
+    bool closed = placing_open(0) < node.cards.count;
     WORKLOADS_EACH (workload)
         closed |= workload->policy.terms.exclusive;
     return closed;
@@ -138,8 +158,8 @@ int placing_begin(struct workload *workload, const struct placing_request *reque
                        : request->expected ? request->expected
                                            : ALL_MEMORY;
     size_t choices = policy->allowed ? gpus_count(policy->allowed) : node.cards.count;
-    if (terms->gpus > choices)
-        return error_set(err, E2BIG, "%u GPUs can never fit: CUDA_VISIBLE_DEVICES leaves %zu", terms->gpus, choices);
+    if (placing_check_pinned(terms, request->pinned, err) < 0)
+        return -1;
     /* The user's own order stands, unless there is a choice to make. */
     if (request->pinned && (!policy->allowed || !terms->gpus || terms->gpus == choices)) {
         policy->placed = terms->gpus || choices == 1 ? policy->allowed : 0;

@@ -31,6 +31,15 @@ uint64_t placing_capacity(size_t gpu);
 /* Whether the choice would be ours for one that sees `gpus` of them, or all. */
 bool placing_possible(unsigned gpus);
 
+/* How many GPUs of at least that size are not drained. */
+size_t placing_open(uint64_t memory);
+
+/* Whether one that can fit could start now only on a drained GPU. */
+bool placing_shut_out(const struct terms *terms, uint64_t memory);
+
+/* Refuses more GPUs than the user's own CUDA_VISIBLE_DEVICES, which may be NULL, leaves. */
+int placing_check_pinned(const struct terms *terms, const char *pinned, struct error *err);
+
 /* Appends the value for CUDA_VISIBLE_DEVICES, or nothing if the choice is not ours. */
 int placing_begin(struct workload *workload, const struct placing_request *request, struct buffer *visible,
                   struct error *err);

@@ -5,6 +5,7 @@
 #include "base/units.h"
 #include "daemon/container.h"
 #include "daemon/drain.h"
+#include "daemon/job/job.h"
 #include "daemon/job/jobs.h"
 #include "daemon/leave.h"
 #include "daemon/limit.h"
@@ -101,6 +102,11 @@ static int serve_run(struct client *client, const json_t *request, struct error 
     struct placing_request placing = {json_text(request, "pinned"), json_is_true(json_object_get(request, "place")), 0,
                                       0};
     bool in_container = json_is_true(json_object_get(request, "container"));
+    /* A job has waited for this in the queue. */
+    if (!in_container && !placing.pinned && placing_shut_out(&terms, spec.memory) && !job_of_workload(workload))
+        return error_set(err, EBUSY,
+                         "it would need a GPU that is drained: put that back with 'gpudoze drain --undo GPU', or use "
+                         "'gpudoze submit', which waits for it");
     if (in_container ? !workload->container && container_open(workload, err) < 0
                      : placing_begin(workload, &placing, &visible, err) < 0)
         return -1;

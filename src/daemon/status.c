@@ -70,8 +70,7 @@ const char *status_wait_text(const struct workload *workload, uid_t viewer, char
         [WAIT_OUTSIDE] = "which programs outside gpudoze hold",
         [WAIT_IMMOVABLE] = "which other workloads hold and cannot give up; see 'gpudoze ps', and end or release one",
         [WAIT_NO_READING] = "which the driver cannot read",
-        [WAIT_GUARANTEES] =
-            "which it cannot have to itself while other exclusive workloads run: the rest are guaranteed to teams",
+        [WAIT_GUARANTEES] = "which it cannot have to itself while other teams' guarantees need it",
         [WAIT_RANK] = "which another workload has just given up",
         [WAIT_EXCLUSIVE] = "which another workload has just given up",
         [WAIT_OBJECTIVE] = "which another workload has just given up",

@@ -1,5 +1,6 @@
 #include "daemon/target.h"
 
+#include "daemon/job/describe.h"
 #include "daemon/service/commands.h"
 
 #include <errno.h>
@@ -22,8 +23,12 @@ static struct workload *find_by_name(const char *name, uid_t caller, struct erro
         if (length + strlen(workload->spec.name) + 8 < sizeof known)
             snprintf(known + length, sizeof known - length, "%s, ", workload->spec.name);
     }
+    const struct user_job *job = job_by_name(name, caller);
     if (matches > 1)
         error_set(err, EINVAL, "several users have a workload named '%s': use its PID", name);
+    else if (!found && job)
+        error_set(err, ENOENT, "the job %s is not running; its state is %s", name,
+                  job_state_name(&job->stage.progress));
     else if (!found)
         error_set(err, ENOENT, "there is no workload named '%.64s': use %s%sa PID%s", name, known, *known ? "or " : "",
                   *known ? "" : ", or the name of one started with 'gpudoze run'");

@@ -18,6 +18,8 @@ int terms_check(struct terms *terms, uint64_t memory, uid_t user, struct error *
     const struct team *team = number ? &config->teams[number - 1] : NULL;
     if (team && team->user_count && !team_has(team, user) && !node_is_owner(user))
         return error_set(err, EPERM, "you are not among the users of team %s", team->name);
+    if (team)
+        memcpy(terms->team, team->name, TEAM_NAME_SIZE);
     return teams_check_terms(config, &node.cards, terms, memory, err);
 }
 

@@ -207,7 +207,7 @@ static bool consider(struct stage *stage, int64_t now, int64_t *again)
         *again = earlier(*again, progress->not_before);
     } else {
         make_due(stage);
-        stage->wait = STAGE_WAITS_PLACE;
+        stage->wait = stage->shut_out ? STAGE_WAITS_DRAINED : STAGE_WAITS_PLACE;
     }
     return stage->wait == STAGE_WAITS_PLACE;
 }
@@ -238,6 +238,7 @@ struct party {
     const struct stage *example;
     size_t count;
     double load;
+    double owned;       /* GPUs that its exclusive stages have, or are next for */
     struct stage *next; /* the first of those that wait */
 };
 
@@ -254,13 +255,33 @@ static struct party *party_of(struct buffer *parties, const struct stage *stage)
     return party;
 }
 
+static double to_own(const struct stage *stage)
+{
+    return stage->terms.exclusive && !stage->pinned ? stage->load : 0;
+}
+
 static void charge(struct party *party, struct party *all, const struct stage *stage, int64_t now)
 {
     double load = stage->on_gpu || now - stage->progress.began < STAGE_WARMUP ? stage->load : 0;
     party->count++;
     party->load += load;
+    party->owned += load ? to_own(stage) : 0;
     all->count++;
     all->load += load;
+}
+
+/*
+ * A workload waits for the GPUs on which it has made its first CUDA call, so an exclusive stage starts only when some
+ * are left: it then gets the first to fall free. One that must wait keeps its claim, so that small ones cannot pass it.
+ */
+static void pass_over_owners(const struct stages *stages, struct party *party)
+{
+    for (struct stage *stage; (stage = party->next); party->next = stage->behind) {
+        if (!to_own(stage) || !party->owned || party->owned + to_own(stage) <= (double)stages->gpu_count)
+            return;
+        party->owned += to_own(stage);
+        stage->wait = STAGE_WAITS_OWNERS;
+    }
 }
 
 /* What keeps one who has `used` of one part in `parts` from starting another. */
@@ -295,6 +316,7 @@ static void admit(const struct stages *stages, struct stage **ready, size_t coun
         struct party *best = NULL;
         for (size_t i = 0; i < parts; i++) {
             struct party *party = &BUFFER_ITEMS(&parties, struct party)[i];
+            pass_over_owners(stages, party);
             if (party->next && (!bound(stages, &all, 1) || !bound(stages, party, parts)) &&
                 (!best || party->count < best->count ||
                  (party->count == best->count && in_line_since(party->next) < in_line_since(best->next))))
@@ -308,7 +330,7 @@ static void admit(const struct stages *stages, struct stage **ready, size_t coun
         best->next = best->next->behind;
     }
     for (size_t i = 0; i < count && bound(stages, &all, 1); i++)
-        if (!ready[i]->progress.running)
+        if (ready[i]->wait == STAGE_WAITS_PLACE)
             ready[i]->wait = bound(stages, &all, 1);
 }
 

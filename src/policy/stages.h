@@ -35,6 +35,8 @@ enum stage_wait {
     STAGE_WAITS_PAUSE,    /* until `not_before` */
     STAGE_WAITS_PLACE,    /* as many run as may */
     STAGE_WAITS_GPU_LOAD, /* enough take turns on the GPUs already */
+    STAGE_WAITS_OWNERS,   /* it is exclusive, and so are those of its party that have the GPUs or are next for them */
+    STAGE_WAITS_DRAINED,  /* it is `shut_out` */
 };
 
 /* All that must be stored. A new stage has only `due`. */
@@ -56,7 +58,9 @@ struct stage {
     /* The caller's to set. */
     unsigned user;
     struct terms terms;
-    double load; /* in GPUs */
+    double load;   /* in GPUs */
+    bool pinned;   /* its user has said which GPUs it may use */
+    bool shut_out; /* too many of the GPUs that it could use are drained */
     int64_t submitted;
     unsigned retries;
     int64_t every; /* 0 for never */
@@ -82,7 +86,7 @@ struct stage {
 };
 
 struct stages {
-    size_t gpu_count;
+    size_t gpu_count;                   /* that are in use */
     size_t places;                      /* 0 for the default */
     bool closed;                        /* nothing is to start */
     TAILQ_HEAD(stage_list, stage) list; /* after a step, each follows those that it comes after */

@@ -82,6 +82,16 @@ def test_it_lasts_until_it_is_undone(machine):
     assert_on(machine, program, 0)
 
 
+@pytest.mark.parametrize(("cards", "flags"), [(1, []), (2, ["--gpus", "2"]), (2, ["--exclusive", "--gpus", "all"])])
+def test_what_would_need_a_drained_gpu_is_refused_or_stays_queued(machine, jobs, cards, flags):
+    machine.simulate(cards=cards)
+    machine.json("drain", "0")
+    assert "drained" in machine.refusal("run", *flags, "true")
+    assert "waiting for a drained GPU" in jobs.submit("a", "true", *flags)
+    machine.json("drain", "0", "--undo")
+    assert jobs.wait("a") == 0
+
+
 def test_it_names_those_that_cannot_move_and_moves_the_rest(machine):
     machine.simulate(cards=2)
     stuck = machine.run("stuck", env=masked("0")).hold(SMALL, "managed")

@@ -177,3 +177,43 @@ def test_a_job_lends_its_memory_between_two_gpu_stages_of_one_process(machine, j
     jobs.open_gate("cpu")
     assert jobs.wait("a") == 0
     assert jobs.log("a").endswith(f"ok bytes={BIG}\n")
+
+
+def test_exclusive_jobs_do_not_queue_beside_a_free_gpu(machine, jobs):
+    machine.simulate(cards=2)
+    for name in "ab":
+        jobs.submit(name, f"{{ echo alloc a plain {BIG}; {gate(name)}; }} | {machine.tool('workload')}", "--exclusive")
+        wait_until(lambda name=name: jobs.log(name) == "ok\n", f"{name} to have its GPU")
+    for name in "cd":
+        assert "exclusive jobs before it" in jobs.command(
+            name, [machine.tool("workload"), "--size", BIG], "--exclusive"
+        )
+    jobs.open_gate("b")
+    assert jobs.wait("c", "d") == 0
+    jobs.open_gate("a")
+    assert jobs.wait() == 0
+
+
+def test_more_gpus_than_its_user_has_left_it_are_refused_at_once(machine, jobs):
+    machine.simulate(cards=2)
+    assert "leaves 1" in machine.refusal("submit", "--gpus", "2", "true", env={"CUDA_VISIBLE_DEVICES": "1"})
+    assert jobs.all() == {}
+
+
+def test_a_name_of_the_wrong_kind_is_explained(machine, jobs):
+    machine.run("plain")
+    machine.wait_for("plain", state="running")
+    jobs.submit("first", gate("first"))
+    jobs.submit("second", "true", "--after", "first")
+    assert "its state is queued" in machine.refusal("suspend", "second")
+    assert "gpudoze submit" in machine.refusal("wait", "plain")
+    jobs.open_gate("first")
+    assert jobs.wait() == 0
+
+
+def test_a_team_is_one_however_it_is_spelt(machine, jobs):
+    machine.start_daemon(teams="{research: 1}", max_jobs=1)
+    jobs.submit("a", gate("a"), "--team", "research")
+    assert "max_jobs" in jobs.submit("b", "true", "--team", "Research")
+    jobs.open_gate("a")
+    assert jobs.wait() == 0

@@ -72,6 +72,12 @@ static json_t *waiting_json(const struct user_job *job, const struct workload *w
     case STAGE_WAITS_GPU_LOAD:
         buffer_printf(&out, "a place: %d jobs for each GPU are taking turns already", STAGES_LOAD_PER_GPU);
         break;
+    case STAGE_WAITS_OWNERS:
+        buffer_text(&out, "the exclusive jobs before it to leave enough GPUs");
+        break;
+    case STAGE_WAITS_DRAINED:
+        buffer_text(&out, "a drained GPU, which 'gpudoze drain --undo' puts back in use");
+        break;
     }
     return json_string(buffer_string(&out));
 }

@@ -35,11 +35,13 @@ struct user_job *job_create(json_t *request, uid_t user)
     job->stage = (struct stage){.user = user,
                                 .terms = terms,
                                 .load = load_of(&spec, &terms),
+                                .pinned = json_text(request, "pinned"),
                                 .retries = (unsigned)lesser(json_count(request, "retries"), JOB_MOST_RETRIES),
                                 .every = (int64_t)json_count(request, "every"),
                                 .has_inputs = json_array_size(json_object_get(request, "inputs")),
                                 .progress.due = true};
     job->id = spec.id;
+    job->memory = spec.memory;
     job->request = json_incref(request);
     memcpy(job->name, spec.name, sizeof job->name);
     return job;
@@ -109,6 +111,8 @@ struct user_job *job_find(const char *name, uid_t caller, struct error *err)
             found = job;
     if (matches > 1)
         error_set(err, EINVAL, "several users have a job named '%s': act as the one that you mean", name);
+    else if (!found && workload_by_name(name, caller))
+        error_set(err, ENOENT, "%s is not a job: it was not started with 'gpudoze submit'", name);
     else if (!found)
         error_set(err, ENOENT, "there is no job named '%.64s'; 'gpudoze ps' lists them", name);
     return matches == 1 ? found : NULL;

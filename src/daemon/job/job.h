@@ -22,6 +22,7 @@ struct user_job {
     struct stage stage;
     uint64_t id;
     char name[SPEC_NAME_SIZE];
+    uint64_t memory;
     json_t *request; /* what was submitted, less the plan */
     bool reported;   /* a `wait` has returned its end */
     char note[200];  /* what its status does not say */

@@ -105,9 +105,16 @@ static void forget_the_oldest(void)
     }
 }
 
+static void follow_drains(void)
+{
+    jobs.stages.gpu_count = greater(placing_open(0), 1);
+    JOBS_EACH (job)
+        job->stage.shut_out = !job->stage.pinned && placing_shut_out(&job->stage.terms, job->memory);
+}
+
 static int64_t step(bool closed)
 {
-    jobs.stages.gpu_count = node.cards.count;
+    follow_drains();
     jobs.stages.places = node.config.max_jobs;
     jobs.stages.closed = closed;
     jobs.changed = false;

@@ -181,7 +181,8 @@ int serve_submit(struct client *client, const json_t *request, struct error *err
         }
     }
     if (request_check_caller(client, request, &(struct process_info){0}, err) < 0 ||
-        terms_check(&terms, spec.memory, client->peer.uid, err) < 0)
+        terms_check(&terms, spec.memory, client->peer.uid, err) < 0 ||
+        placing_check_pinned(&terms, json_text(wanted, "pinned"), err) < 0)
         return -1;
     json_object_set_new(wanted, "terms", terms_json(&terms));
     AUTO(job_free) struct user_job *job = job_create(wanted, client->peer.uid);

@@ -241,6 +241,36 @@ TEST(one_that_is_always_stale_does_not_keep_its_place)
     assert_true(other->progress.running);
 }
 
+#define EXCLUSIVE(gpus, ...) PLAIN(.terms.exclusive = true, .load = (gpus), __VA_ARGS__)
+
+TEST(exclusive_stages_start_as_gpus_fall_free_and_none_passes_a_large_one)
+{
+    stages.gpu_count = 2;
+    struct stage *first = EXCLUSIVE(1), *large = EXCLUSIVE(2), *small = EXCLUSIVE(1), *plain = PLAIN(.load = 1);
+    pass(0);
+    assert_true(first->progress.running && plain->progress.running);
+    assert_int_equal(large->wait, STAGE_WAITS_OWNERS);
+    assert_int_equal(small->wait, STAGE_WAITS_OWNERS);
+    finish(first, 0);
+    assert_true(large->progress.running && !small->progress.running);
+    finish(large, 0);
+    assert_true(small->progress.running);
+}
+
+TEST(an_exclusive_stage_holds_back_only_its_own_party_and_not_from_a_cpu_stage)
+{
+    struct stage *first = EXCLUSIVE(1), *second = EXCLUSIVE(1);
+    struct stage *foreign = EXCLUSIVE(1, .user = 7), *pinned = EXCLUSIVE(1, .pinned = true);
+    pass(0);
+    assert_true(foreign->progress.running && pinned->progress.running);
+    first->on_gpu = true;
+    pass(STAGE_WARMUP);
+    assert_false(second->progress.running);
+    first->on_gpu = false;
+    pass(0);
+    assert_true(second->progress.running);
+}
+
 #define CASE(name) cmocka_unit_test_setup(name, fresh)
 
 int main(void)
@@ -258,6 +288,8 @@ int main(void)
         CASE(a_higher_priority_neither_waits_behind_nor_for_a_lower),
         CASE(a_late_party_gets_its_part_at_once_and_the_excess_drains),
         CASE(one_that_is_always_stale_does_not_keep_its_place),
+        CASE(exclusive_stages_start_as_gpus_fall_free_and_none_passes_a_large_one),
+        CASE(an_exclusive_stage_holds_back_only_its_own_party_and_not_from_a_cpu_stage),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
