@@ -9,7 +9,7 @@
 
 #define MOST_STRIPS 32
 #define MOST_TICKS 7
-#define WIDEST_LABEL 22
+#define WIDEST_LABEL 26
 #define FINE 100
 #define COARSE 20
 #define DAY 86400
@@ -207,7 +207,7 @@ static void strips(const struct drawing *drawing, const struct fleet *fleet)
     const char *noun = count < fleet->count ? "host" : "GPU";
     if (count > MOST_STRIPS)
         qsort(all, count, sizeof *all, by_idleness);
-    html_printf(drawing->out, "<h3>%s <small>with its busy share</small></h3>\n",
+    html_printf(drawing->out, "<h3>%s <small>percent busy</small></h3>\n",
                 count > MOST_STRIPS
                     ? phrase(sheet, "The %d most idle of %s", MOST_STRIPS, phrase_count(sheet, (double)count, noun))
                     : phrase(sheet, "Each %s", noun));

@@ -169,9 +169,9 @@ size_t content_facts(const struct sheet *sheet, struct fact facts[static MOST_FA
                                 TONE_BAD};
     const char *rate = around(sheet, "at ", phrase_money(sheet, figure(summary, "rate")), " a GPU-hour");
     const char *real = around(sheet, "", phrase_money(sheet, figure(summary, "cost_per_busy_gpu_hour")), " a busy one");
-    if (rate)
-        *fact++ = (struct fact){"Cost", phrase_money(sheet, figure(summary, "cost")),
-                                phrase_join(sheet, rate, ", or ", real), NAN, TONE_PLAIN};
+    *fact++ = (struct fact){"Cost", phrase_money(sheet, figure(summary, "cost")),
+                            rate ? phrase_join(sheet, rate, ", or ", real) : "--rate takes the price of a GPU-hour",
+                            NAN, TONE_PLAIN};
     return (size_t)(fact - facts);
 }
 
@@ -179,7 +179,7 @@ static struct use use_describe(const struct sheet *sheet, const json_t *use)
 {
     static const struct fact uses[] = {
         {"working", .detail = "busy, and no fault found", .tone = TONE_BUSY},
-        {"unused", .detail = "nobody had it", .tone = TONE_FREE},
+        {"unused", .detail = "no work, no holder seen", .tone = TONE_FREE},
         {"demand-idle", .detail = "held, with no work to do", .tone = TONE_IDLE},
         {"starved", .detail = "waiting to be fed", .tone = TONE_IDLE},
         {"small-kernels", .detail = "busy, but mostly empty", .tone = TONE_IDLE},

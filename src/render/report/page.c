@@ -150,7 +150,7 @@ static void show_findings(struct buffer *out, const struct sheet *sheet)
                     "soft\">%s</span></h3>"
                     "<b class=\"stake\">%s</b>\n<dl>",
                     i + 1, i + 1, json_text(finding, "title"), cause, content_stake(sheet, finding));
-        labelled(out, "Where", content_place(sheet, finding), NULL);
+        labelled(out, "Concerns", content_place(sheet, finding), NULL);
         labelled(out, "Evidence", json_text(finding, "evidence"), NULL);
         labelled(out, "Fix", json_text(finding, "fix"), json_text(finding, "command"));
         html_printf(out, "</dl></article>\n");

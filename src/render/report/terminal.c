@@ -203,7 +203,7 @@ static void show_findings(struct terminal *terminal)
         paragraph(terminal, 4, BOLD,
                   phrase_join(sheet, json_text(finding, "cause"), ": ", json_text(finding, "title")));
         labelled(terminal, "At stake", content_stake(sheet, finding));
-        labelled(terminal, "Where", content_place(sheet, finding));
+        labelled(terminal, "Concerns", content_place(sheet, finding));
         labelled(terminal, "Evidence", json_text(finding, "evidence"));
         labelled(terminal, "Fix", json_text(finding, "fix"));
         command(terminal, 6, json_text(finding, "command"));
