@@ -216,6 +216,8 @@ static void print_assumptions(const struct question *question, const struct trac
         printf("- Each ServeGen client is a service. Its arrivals are drawn from fitted curves, with seed %" PRIu64
                ".\n",
                question->trace.seed);
+    if (trace->unnamed)
+        printf("- A log without a column called service or model is one service.\n");
     printf("- A service needs %s of a card of %s, which holds %zu at a time. Every GPU is `dedicated`.\n",
            size_text(settings->memory), size_text(settings->card), replay_tenants(settings));
     printf("- A request takes %s%s, however many run at once.\n",

@@ -1,5 +1,6 @@
 #include "sources/request_log.h"
 
+#include "base/moment.h"
 #include "base/numeral.h"
 #include "base/units.h"
 
@@ -8,8 +9,8 @@
 
 #define LONGEST_REQUEST (MINUTE * 60 * 24 * 30)
 
-/* The year 2200, which leaves room in a count of nanoseconds. */
-#define LATEST_SECOND 7.26e9
+/* Seconds from any start. Beyond that they are since 1970. */
+#define LONGEST_COUNT 1e9
 
 enum { TIME, TIME_MS, DATE, SERVICE, DURATION, DURATION_MS };
 
@@ -19,9 +20,11 @@ static const struct csv_column columns[] = {
     [TIME] = {TIME_NAMES "|time_ms|timestamp_ms|date", false},
     [TIME_MS] = {"time_ms|timestamp_ms", true},
     [DATE] = {"date", true},
-    [SERVICE] = {"service|service_name|model|model_name|model_id", true},
-    [DURATION] = {"duration|duration_s|duration_seconds|latency|latency_s|latency_seconds|seconds|request_time", true},
-    [DURATION_MS] = {"duration_ms|latency_ms", true},
+    [SERVICE] = {"service|service_name|model|model_name|model_id|deployment|endpoint|function|app", true},
+    [DURATION] = {"duration|duration_s|duration_seconds|latency|latency_s|latency_seconds|seconds|request_time|"
+                  "response_time|response_time_s|elapsed",
+                  true},
+    [DURATION_MS] = {"duration_ms|latency_ms|response_time_ms|elapsed_ms", true},
 };
 
 int request_log_header(struct csv *csv, struct error *err)
@@ -29,70 +32,38 @@ int request_log_header(struct csv *csv, struct error *err)
     return csv_header(csv, columns, COUNT(columns), err);
 }
 
-/* These two return what follows, or NULL. */
-static const char *read_date(const char *text, struct tm *parts)
+/* The date may have a column of its own. */
+static enum moment_kind read_moment(const struct csv *csv, struct moments *moments, int64_t *time)
 {
-    /* 01/02/2025 is not among them, since it can be read in two ways. */
-    static const char *const formats[] = {"%Y-%m-%d", "%Y/%m/%d", "%d.%m.%Y", "%d %b %Y", "%d/%b/%Y:"};
-    for (size_t i = 0; i < COUNT(formats); i++) {
-        const char *rest = strptime(text, formats[i], parts);
-        if (rest && parts->tm_year >= 70)
-            return rest;
-    }
-    return NULL;
+    enum moment_kind kind = moment_parse(moments, csv_text(csv, TIME), time);
+    if (kind || !csv_has(csv, DATE))
+        return kind;
+    char both[128];
+    snprintf(both, sizeof both, "%.60s %.60s", csv_text(csv, DATE).bytes, csv_text(csv, TIME).bytes);
+    return moment_parse(moments, span_of(both), time);
 }
 
-static const char *read_clock(const char *text, struct tm *parts, int64_t *fraction)
-{
-    const char *rest = strptime(text, "%H:%M:%S", parts);
-    if (!rest)
-        return NULL;
-    if (*rest == '.' || *rest == ',')
-        for (int64_t unit = SECOND / 10; rest++, *rest >= '0' && *rest <= '9'; unit /= 10)
-            *fraction += (*rest - '0') * unit;
-    if (!*rest || !strcmp(rest + strspn(rest, " "), "UTC"))
-        return "";
-    return strptime(rest, " %z", parts);
-}
-
-/* The date may have a column of its own. A time without a zone is taken as UTC. */
-static bool read_moment(const struct csv *csv, int64_t *time)
-{
-    struct tm parts = {0};
-    int64_t fraction = 0;
-    const char *text = csv_text(csv, TIME).bytes, *rest = read_date(text, &parts);
-    if (!rest && !read_date(csv_text(csv, DATE).bytes, &parts))
-        return false;
-    rest = read_clock(rest ? rest + strspn(rest, "Tt ") : text, &parts, &fraction);
-    long offset = parts.tm_gmtoff;
-    time_t seconds = timegm(&parts) - offset;
-    if (!rest || *rest || seconds < 0 || (double)seconds > LATEST_SECOND)
-        return false;
-    *time = seconds * SECOND + fraction;
-    return true;
-}
-
-static int read_time(const struct csv *csv, int64_t *time, struct error *err)
+static int read_time(const struct csv *csv, struct moments *moments, int64_t *time, struct error *err)
 {
     struct span text = csv_text(csv, TIME);
     double number;
-    if (read_moment(csv, time))
-        return 0;
+    enum moment_kind kind = MOMENT_NONE;
     if (numeral_parse(text, '.', &number) || numeral_parse(text, ',', &number)) {
         if (csv_number(csv, TIME, &number, err) < 0)
             return -1;
         /* Beside another column of times, time_ms may be anything. */
         number /= csv_text(csv, TIME_MS).bytes == text.bytes ? 1000 : 1;
-        /* Since 1970, in milliseconds, microseconds or nanoseconds. */
-        for (int i = 0; i < 3 && number > 1e11; i++)
-            number /= 1000;
-        if (number >= 0 && number <= LATEST_SECOND) {
+        if (moment_of_epoch(number, time))
+            return 0;
+        if (number >= 0 && number <= LONGEST_COUNT) {
             *time = llround(number * 1e6) * 1000;
             return 0;
         }
+    } else if ((kind = read_moment(csv, moments, time)) == MOMENT_ABSOLUTE || kind == MOMENT_WALL) {
+        return 0;
     }
-    error_set(err, EINVAL, "'%.40s' is not a time: write it as 2025-01-31 18:17:03.98, or as a number of seconds",
-              text.bytes);
+    error_set(err, EINVAL, "'%.40s' %s: write it as 2025-01-31 18:17:03.98, or as a number of seconds", text.bytes,
+              kind == MOMENT_AMBIGUOUS ? "has a date whose day and month cannot be told apart" : "is not a time");
     return csv_blame(csv, err);
 }
 
@@ -121,10 +92,11 @@ static int read_duration(const struct csv *csv, int64_t *duration, struct error 
     return 1;
 }
 
-static int read_row(const struct csv *csv, int64_t request, struct trace *trace, struct error *err)
+static int read_row(const struct csv *csv, struct moments *moments, int64_t request, struct trace *trace,
+                    struct error *err)
 {
     struct burst burst = {.duration = request, .count = 1};
-    int timed = read_time(csv, &burst.first, err) < 0 ? -1 : read_duration(csv, &burst.duration, err);
+    int timed = read_time(csv, moments, &burst.first, err) < 0 ? -1 : read_duration(csv, &burst.duration, err);
     if (timed < 0)
         return -1;
     trace->timed |= timed;
@@ -140,8 +112,10 @@ static int read_row(const struct csv *csv, int64_t request, struct trace *trace,
 
 int request_log_read(struct csv *csv, int64_t request, struct trace *trace, struct error *err)
 {
+    struct moments moments = {0};
+    trace->unnamed |= !csv_has(csv, SERVICE);
     for (int more; (more = csv_next(csv, err)) != 0;)
-        if (more < 0 || read_row(csv, request, trace, err) < 0)
+        if (more < 0 || read_row(csv, &moments, request, trace, err) < 0)
             return -1;
     return 0;
 }

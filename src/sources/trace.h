@@ -27,8 +27,9 @@ struct trace {
     struct arena *arena;
     size_t service_count, burst_count;
     struct trace_service services[TRACE_MOST_SERVICES];
-    bool drawn; /* some arrivals come from fitted curves, by the seed */
-    bool timed; /* some requests have durations of their own */
+    bool drawn;   /* some arrivals come from fitted curves, by the seed */
+    bool timed;   /* some requests have durations of their own */
+    bool unnamed; /* some log has no column of services */
     uint64_t requests;
     int64_t span; /* from the first arrival, which is at 0, until the last request would end if none waited */
 };

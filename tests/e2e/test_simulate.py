@@ -70,6 +70,7 @@ def test_options_change_the_answer(machine, log):
             "time,service,duration_ms",
             lambda at, clock, name, ms: f"2025-01-01 0{at % 2}:{clock}+0{at % 2}:00,{name},{ms}",
         ),
+        table("Time,Endpoint,Response time (ms)", lambda at, clock, name, ms: f"1/31/2025 6:{clock} PM,{name},{ms}"),
         "Requests\r\n\r\n" + LOG.replace(",", ";").replace(".", ",").replace("\n", "\r\n"),
         "\n".join([LOG.split()[0], *reversed(LOG.split()[1:])]),
     ],
@@ -84,13 +85,21 @@ def test_files_share_services_by_name_and_are_otherwise_one_each(machine, log, t
     log("time\n5\n", "third.csv")
     log("not a table", "notes.txt")
     assert machine.json("simulate", tmp_path)["trace"]["services"] == 3
+    assert "is one service" in machine.gpudoze("simulate", tmp_path).stdout
+    assert "is one service" not in machine.gpudoze("simulate", tmp_path / "monday.csv").stdout
+
+
+def test_a_column_of_models_counts_for_more_than_one_of_endpoints(machine, log):
+    text = "time,endpoint,model\n0,/v1/chat,a\n9,/v1/chat,b\n"
+    assert machine.json("simulate", log(text))["trace"]["services"] == 2
 
 
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
         ("when,model\n1,a\n", "needs a column called time or timestamp"),
-        ("time\n1\n01/02/2025 10:00:00\n", "line 3: '01/02/2025 10:00:00' is not a time"),
+        ("time\n1\n01/02/2025 10:00:00\n", "line 3: '01/02/2025 10:00:00' has a date whose day and month"),
+        ("time\nnoon\n", "line 2: 'noon' is not a time"),
         ("time,duration\n1,-2\n", "line 2: a request cannot last '-2'"),
         ("time,model\n1,a\n2,\n", "line 3: the request names no service"),
         ("time\n", "has no requests"),
