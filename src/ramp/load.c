@@ -148,8 +148,8 @@ static int on_timer(CURLM *multi, long milliseconds, void *context)
 static void sleep_until_needed(struct load *load)
 {
     int64_t now = clock_now(), until = earlier(load->curl_due, now + LONGEST_SLEEP);
-    STREAMS_EACH(stream, load)
-    until = earlier(until, stream->due);
+    STREAMS_EACH (stream, load)
+        until = earlier(until, stream->due);
     struct timespec pause = clock_timespec(later(until - now, 0));
     pthread_mutex_unlock(&load->lock);
     ppoll(&(struct pollfd){load->epoll, POLLIN, 0}, 1, &pause, NULL);
@@ -165,9 +165,9 @@ static void *work(void *context)
         for (int i = 0, count = epoll_wait(load->epoll, events, COUNT(events), 0); i < count; i++)
             advance(load, events[i].data.fd);
         /* One at a time, so that while it catches up, answers free their connections. */
-        STREAMS_EACH(stream, load)
-        if (stream->due <= clock_now())
-            send_next(load, stream);
+        STREAMS_EACH (stream, load)
+            if (stream->due <= clock_now())
+                send_next(load, stream);
         if (load->curl_due <= clock_now()) {
             load->curl_due = NEVER;
             advance(load, CURL_SOCKET_TIMEOUT);
@@ -188,8 +188,7 @@ static size_t descriptors_claim(void)
 
 static void load_free(struct load *load)
 {
-    STREAMS_EACH(stream, load)
-    {
+    STREAMS_EACH (stream, load) {
         while (!LIST_EMPTY(&stream->flying))
             land(load, LIST_FIRST(&stream->flying));
         for (struct flight *flight = LIST_FIRST(&stream->spare), *next; flight; flight = next) {
@@ -251,8 +250,7 @@ void load_add(struct load *load, const struct query *query)
 void load_measure(struct load *load, size_t requests)
 {
     pthread_mutex_lock(&load->lock);
-    STREAMS_EACH(stream, load)
-    {
+    STREAMS_EACH (stream, load) {
         figures_free(&stream->figures);
         figures_init(&stream->figures, requests);
         /* The slot that is next may have begun. */
@@ -267,8 +265,8 @@ size_t load_unfinished(struct load *load)
 {
     size_t most = 0;
     pthread_mutex_lock(&load->lock);
-    STREAMS_EACH(stream, load)
-    most = greater(most, stream->unfinished);
+    STREAMS_EACH (stream, load)
+        most = greater(most, stream->unfinished);
     pthread_mutex_unlock(&load->lock);
     return most;
 }
