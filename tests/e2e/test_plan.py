@@ -139,7 +139,8 @@ def test_vllm_takes_nine_tenths_unless_the_plan_can_say_what_to_set(machine):
             r"line 3: a can never fit: it needs 143 GiB .* over 2 GPUs or more, or use --gpu B200",
         ),
         ("a: {memory: 1G, gpus: 9}", "line 3: a can never fit: it needs 9 GPUs, and a node has 8"),
-        ("a: {memory: 20G, gpu_memory_utilization: 0.1}", "can never fit: .* gives it 7.96 GiB"),
+        ("a: {memory: 20G, gpu_memory_utilization: 0.1}", "12.0 GiB more than vLLM takes at 10% of the card; raise"),
+        ("a: {parameters: 70B, precision: fp8, engine: vllm}", "MiB more than vLLM takes at 90%"),
         ("a: {memory: 1G, slo: p99=1s, latency: 2s}", "line 3: a can never meet its objective"),
         (
             "a:\n    memory: 1G\n    isolaton: none",
@@ -162,9 +163,18 @@ def test_mistakes_and_impossible_workloads_are_refused(machine, text, message):
     assert re.search(message, machine.refusal("plan", save(machine, f"gpu: H100\nworkloads:\n  {text}\n")))
 
 
+def test_what_is_unknown_is_not_passed_over(machine):
+    result = plan(machine, {"a": {"memory": "2G", "engine": "sglang", "replicas": 2}})
+    assert "are promised none of its time" in result["gpus"][0]["reason"]
+    assert "the engine 'sglang' is not known" in " ".join(result["notes"])
+
+
 def test_options_are_checked(machine):
     assert "use A100-40GB or A100-80GB" in machine.refusal("plan", "--gpu", "a100", status=2)
     assert "or a size such as 48G" in machine.refusal("plan", "--gpu", "Z9", status=2)
+    assert "is not the H100, which has 79.6 GiB" in machine.refusal("plan", "--gpu", "H100 94GB", status=2)
+    for name in ("NVIDIA H100 80GB HBM3", "L40S 48 GB", "Tesla T4 16GB", "H100 NVL 94GB", "B200 192GB"):
+        assert plan(machine, {"a": {"memory": "1G"}}, gpu=name)["gpus_needed"] == 1
     assert "'vgpu' is not a mode" in machine.refusal("plan", "--modes", "mig,vgpu", status=2)
     assert "--load" in machine.refusal("plan", "--load", "0", status=2)
     assert "--per-node" in machine.refusal("plan", "--per-node", "0", status=2)
@@ -175,6 +185,7 @@ def test_options_are_checked(machine):
     "table",
     [
         "name,memory,busy,replicas\nchat,20.5G,30%,2\nembed,3G,,\n",
+        "Name,GPU Memory (GB),GPU Util %,Replicas\nchat,20.5,30%,2\nembed,3,,\n",
         "\ufeffGPU needs;;;;\r\n\r\nWorkload;Owner;Memory (GB);Busy;Replicas\r\n"
         "chat;Al;20,5;0,3;2\r\n;;;;\r\nembed;Bo;3;;\r\n",
         "Name\tVRAM\tBusy %\tCount\nchat\t20,5 GB\t30\t2\nembed\t3 GB\t\t1\nTotal\t23,5 GB\t\t3\n".encode("utf-16"),

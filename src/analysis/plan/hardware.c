@@ -99,14 +99,33 @@ static size_t likeness(const char *text, const struct model *model, bool with_si
     return count;
 }
 
-/* Memory varies with the driver and with ECC. With 0 for `memory`, the name alone decides. */
+/* Memory varies with the driver and with ECC. */
+static bool is_about(uint64_t memory, uint64_t listed)
+{
+    return greater(listed, memory) - lesser(listed, memory) < listed / 12;
+}
+
+/* The size in a name such as "H100 94GB", or 0. */
+static uint64_t size_in(const char *name)
+{
+    for (const char *at = name; *at; at++) {
+        char *end;
+        if (!isdigit((unsigned char)*at) || (at > name && isalnum((unsigned char)at[-1])))
+            continue;
+        uint64_t number = strtoull(at, &end, 10);
+        if (number < 1024 && strncasecmp(end + (*end == ' '), "GB", 2) == 0)
+            return number * GIB;
+    }
+    return 0;
+}
+
+/* With 0 for `memory`, the name alone decides. */
 static bool look_up(const char *text, uint64_t memory, struct hardware *hardware)
 {
     size_t best = COUNT(models), most = 0;
     for (size_t i = 0; i < COUNT(models); i++) {
-        uint64_t listed = models[i].mib * MIB;
         size_t words = likeness(text, &models[i], !memory);
-        if (words > most && (!memory || greater(listed, memory) - lesser(listed, memory) < listed / 12)) {
+        if (words > most && (!memory || is_about(memory, models[i].mib * MIB))) {
             best = i;
             most = words;
         }
@@ -131,7 +150,11 @@ int hardware_parse(const char *text, struct hardware *hardware, struct error *er
         return 0;
     }
     if (look_up(text, 0, hardware))
-        return 0;
+        return !size_in(text) || is_about(size_in(text), hardware->memory)
+                   ? 0
+                   : error_set(err, EINVAL,
+                               "'%.40s' is not the %s, which has %s: use a model of docs/plan.md, or a size alone",
+                               text, hardware->name, size_text(hardware->memory));
     AUTO(buffer_free) struct buffer near = {0}, all = {0};
     for (const struct model *model = models; model < models + COUNT(models); model++) {
         buffer_printf(&all, "%s, ", model->name);

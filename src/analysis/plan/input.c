@@ -54,7 +54,7 @@ int input_read(const char *path, bool several, struct demands *demands, struct e
         return -1;
     AUTO(csv_close) struct csv *csv = csv_over(input);
     enum likeness likeness = sources_judge(input_ahead(input));
-    if (likeness == LIKE_SURELY)
+    if (likeness == LIKE_SURELY && !list_is_sure(input_ahead(input)))
         return read_log(path, input, several, demands, err);
     if (list_find_header(csv, demands, err) == 0)
         return list_read_rows(csv, demands, err);

@@ -19,7 +19,7 @@ struct entry {
     struct model_shape shape;
     uint64_t weights, cache;
     double headroom;
-    const char *config;
+    const char *config, *engine;
     bool exclusive;
 };
 
@@ -101,13 +101,6 @@ static int read_isolation(struct reading *reading, const struct item *item, void
                          item->text);
 }
 
-static int read_engine(struct reading *reading, const struct item *item, void *field)
-{
-    const char *text = schema_text(reading, item);
-    *(bool *)field = text && strcasecmp(text, "vllm") == 0;
-    return text ? 0 : -1;
-}
-
 /* {p99: 2s}, as in the daemon's configuration, or p99=2s. */
 static int read_objective(struct reading *reading, const struct item *item, void *field)
 {
@@ -150,7 +143,7 @@ static const struct key keys[] = {
     {"kv_precision", read_precision, AT(shape.kv_bits)},
     {"cache", read_size, AT(cache)},
     {"headroom", read_share, AT(headroom)},
-    {"engine", read_engine, AT(demand.vllm)},
+    {"engine", read_text, AT(engine)},
     {"gpu_memory_utilization", read_some_share, AT(demand.card_share)},
     {"busy", read_share, AT(demand.busy)},
     {"compute", read_some_share, AT(demand.compute)},
@@ -193,7 +186,13 @@ static int settle_memory(struct reading *reading, struct demands *demands, struc
 {
     struct demand *demand = &entry->demand;
     const struct model_shape *shape = &entry->shape;
+    demand->vllm = entry->engine && strcasecmp(entry->engine, "vllm") == 0;
     notice_vllm(demand);
+    if (entry->engine && !demand->vllm)
+        demands_note(demands,
+                     "%s: the engine '%.40s' is not known. If it fills the card by default, as SGLang and "
+                     "TGI do, hold it to the memory planned.",
+                     demand->name, entry->engine);
     demand->basis = "as given";
     if (demand->memory)
         return 0;
@@ -291,7 +290,7 @@ static const struct heading {
     {"params", "parameters", ""},
     {"parameters b|params b", "parameters", "B"},
     {"dtype", "precision", ""},
-    {"utilization|utilisation|duty", "busy", ""},
+    {"utilization|utilisation|util|gpu utilization|gpu utilisation|gpu util|duty", "busy", ""},
     {"busy pct|busy percent|utilization pct", "busy", "%"},
     {"latency ms", "latency", "ms"},
     {"count", "replicas", ""},
@@ -321,6 +320,24 @@ static const char *cell_text(const struct csv *csv, size_t column, struct demand
     if (comma && strspn(comma + 1, "0123456789") != 3)
         *comma = '.';
     return text;
+}
+
+bool list_is_sure(struct span head)
+{
+    AUTO(buffer_free) struct buffer sizes = {0};
+    for (size_t i = 0; i < COLUMNS; i++) {
+        reader *read = schema_key(keys, heading_of(i).key)->read;
+        if (read == read_size || read == read_parameters || read == read_file)
+            buffer_printf(&sizes, "%s%s", sizes.size ? "|" : "", heading_of(i).names);
+    }
+    const struct csv_column columns[] = {
+        {"timestamp|time|datetime|ts|epoch|date", true}, {headings->names, false}, {buffer_string(&sizes), false}};
+    struct input *input;
+    struct error err;
+    if (input_of_text("", head, &input, &err) < 0)
+        return false;
+    AUTO(csv_close) struct csv *csv = csv_over(input);
+    return csv_header(csv, columns, COUNT(columns), &err) == 0 && !csv_has(csv, 0);
 }
 
 int list_find_header(struct csv *csv, struct demands *demands, struct error *err)

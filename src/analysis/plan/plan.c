@@ -36,8 +36,10 @@ static int settle(struct demands *demands, struct demand *demand, const struct p
         return refuse_size(demand, hardware, err);
     if (share && demand->memory > share)
         return error_set(err, ENOSPC,
-                         "%.60s can never fit: it needs %s (%s), and a gpu_memory_utilization of %g gives it %s",
-                         demand->name, size_text(demand->memory), demand->basis, demand->card_share, size_text(share));
+                         "%.60s can never fit: it needs %s (%s), which is %s more than vLLM takes at %g%% of the card; "
+                         "raise gpu_memory_utilization, or give it more gpus",
+                         demand->name, size_text(demand->memory), demand->basis, size_text(demand->memory - share),
+                         100 * demand->card_share);
     if (demand->gpus > options->per_node)
         return error_set(err, ENOSPC, "%.60s can never fit: it needs %u GPUs, and a node has %u; see --per-node",
                          demand->name, demand->gpus, options->per_node);
@@ -74,7 +76,7 @@ static void note_assumptions(struct demands *demands)
         const char *text;
     } assumptions[] = {
         {lacks_busy,
-         "without 'busy', it stays on its card, is promised no speed, and counts as always busy for others"},
+         "without 'busy', it stays on its card, is promised no speed, and is taken to compete whenever others work"},
         {lacks_latency, "without 'latency', a request is assumed to take half of the objective"},
         {takes_default_share, "vLLM takes 90% of any card; give the model's size and context, or 'memory', for less"},
     };

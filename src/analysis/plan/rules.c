@@ -68,6 +68,18 @@ static double time_booked(const struct tenants *tenants)
     return sum + unstated * most;
 }
 
+/* That none is booked must not read as if the card were idle. */
+#define booked_text(tenants) booked_format((char[40]){0}, tenants)
+
+static const char *booked_format(char text[static 40], const struct tenants *tenants)
+{
+    bool stated = false;
+    TENANTS_EACH (tenant, tenants)
+        stated |= tenant->busy >= 0;
+    snprintf(text, 40, "book %.0f%% of its time", 100 * time_booked(tenants));
+    return stated ? text : "are promised none of its time";
+}
+
 static bool time_suffices(const struct rules *rules, const struct tenants *tenants, struct buffer *why)
 {
     return time_booked(tenants) <= rules->load + ROUNDING ||
@@ -152,8 +164,8 @@ static bool allow_time_slicing(const struct rules *rules, const struct tenants *
         return BECAUSE(false, why, "they need %s at once, of %s", size_text(memory), size_text(room));
     return isolated(tenants, ISOLATION_NONE, why) && time_suffices(rules, tenants, why) &&
            objectives_hold(rules, tenants, 0, why) &&
-           BECAUSE(true, why, "all stay on the card, in %s of %s, book %.0f%% of its time, and need no isolation",
-                   size_text(memory), size_text(room), 100 * time_booked(tenants));
+           BECAUSE(true, why, "all stay on the card, in %s of %s, %s, and need no isolation", size_text(memory),
+                   size_text(room), booked_text(tenants));
 }
 
 /* As NVIDIA's device plugin sets it up: equal parts. The server has a context too. */
@@ -221,8 +233,8 @@ static bool allow_suspension(const struct rules *rules, const struct tenants *te
     if (!isolated(tenants, ISOLATION_MEMORY, why) || !time_suffices(rules, tenants, why) ||
         !objectives_hold(rules, tenants, all > room ? room : 0, why))
         return false;
-    return BECAUSE(true, why, "they book %.0f%% of its time, and their %s %s %s%s", 100 * time_booked(tenants),
-                   size_text(all), all > room ? "take turns in" : "fit together in", size_text(room),
+    return BECAUSE(true, why, "they %s, and their %s %s %s%s", booked_text(tenants), size_text(all),
+                   all > room ? "take turns in" : "fit together in", size_text(room),
                    all > room ? ", waiting in host memory" : ", each held to its own size");
 }
 
