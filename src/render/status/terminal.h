@@ -19,7 +19,7 @@ void terminal_add_status(struct terminal *terminal, const struct tables *tables)
 /* Takes one from the lines. */
 static inline struct span terminal_take_line(struct span *lines, enum tone *tone)
 {
-    *tone = (enum tone)(*lines->bytes - 'a');
+    *tone = (enum tone)((unsigned)(*lines->bytes - 'a') % TONE_COUNT);
     return span_from(span_take(lines, '\0'), 1);
 }
 
