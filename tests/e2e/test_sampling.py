@@ -154,8 +154,11 @@ def test_readings_that_fail_are_unknown(machine):
 
 
 def test_a_driver_that_hangs_holds_up_no_command(machine):
+    machine.record_calls()
     machine.start_daemon(fault="nvmlDeviceGetPowerUsage:3:hang", sample_period=PERIOD)
-    wait_until(lambda: gpu_sample(machine).get("age", 0) > 0.5, "the samples to stop")
+    wait_until(lambda: machine.calls().count("nvmlDeviceGetPowerUsage") == 3, "the driver to hang")
+    wait_until(lambda: not gpu_sample(machine), "the last sample to lapse")
+    assert machine.json("top")["gpus"][0]["history"][-1] is None
     machine.run("a").hold(SMALL)
     machine.cycle("a")
     machine.stop_daemon()
