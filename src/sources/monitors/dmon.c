@@ -79,7 +79,7 @@ static void survey_line(struct survey *survey, struct span line)
     bool has_time = words[has_date].size == strlen("HH:MM:SS") && words[has_date].bytes[2] == ':';
     const struct span *fields = words + has_date + has_time;
     count -= (size_t)has_date + has_time;
-    double numbers[MOST_COLUMNS];
+    double numbers[MOST_COLUMNS] = {0};
     for (size_t i = 0; i < count; i++)
         if (isnan(numbers[i] = field_number(fields[i], "")) && (!i || !span_is(fields[i], "-")))
             return;

@@ -46,8 +46,10 @@ static inline double field_take_number(struct span *rest)
     for (; at < rest->size && (unsigned)(rest->bytes[at] - '0') < 10; at++)
         number = 10 * number + (rest->bytes[at] - '0');
     if (at && at + 1 < rest->size && rest->bytes[at] == '.')
-        for (at++; at < rest->size && (unsigned)(rest->bytes[at] - '0') < 10; at++, scale *= 10)
+        for (at++; at < rest->size && (unsigned)(rest->bytes[at] - '0') < 10; at++) {
             number = 10 * number + (rest->bytes[at] - '0');
+            scale *= 10;
+        }
     *rest = span_from(*rest, at);
     return !at ? NAN : scale > 1 ? number / scale : number;
 }
