@@ -136,6 +136,7 @@ void move_begin_by_hand(const struct policy *policy, struct policy_workload *wor
 {
     workload->moving =
         pair_up(policy, workload, gpus, workload->destination) == MOVE_POSSIBLE && goes_anywhere(workload->destination);
+    workload->sent = true;
     workload->suspends.retry_at = 0;
 }
 
@@ -193,7 +194,8 @@ static bool wants_to_move(struct round *round, struct policy_workload *workload)
     if (is_on_drained(round->policy, workload))
         return find_destination(round, workload, draining, destination);
     bool has_motive = workload->waiting || (workload->report.closed ? workload->displaced : round->guarded != 0);
-    if (!has_motive || workload->held || workload->owns || !evict_may_release(round->policy, workload))
+    if (!has_motive || workload->held || workload->sent || workload->owns ||
+        !evict_may_release(round->policy, workload))
         return false;
     enum wait_cause cause = workload->wait.cause;
     if (workload->waiting)

@@ -198,6 +198,7 @@ struct policy_workload {
     uint8_t destination[POLICY_MAX_GPUS]; /* of each GPU; they change places in pairs */
     unsigned hops;                        /* moves since it last ran */
     int64_t moved_at;
+    bool sent;      /* by hand to where it is, and has yet to run there */
     bool displaced; /* it was idle, and has been evicted for another */
     bool settling;  /* it has been moved, and comes back if there is room to spare */
 

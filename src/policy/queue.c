@@ -61,6 +61,7 @@ static size_t line_up(struct round *round, struct policy_workload **queue)
     TAILQ_FOREACH (workload, &round->policy->workloads, link) {
         if (workload->doing == ACTION_NONE && !needs_resume(workload) && !workload->moving)
             workload->resume_asked = workload->settling = false;
+        workload->sent &= workload->resume_asked;
         /* Between its attempts it leaves the queue, so that nobody is kept off the card for it. */
         bool waits =
             is_waiter(round->policy, workload) && (!workload->broken || round_due(round, workload->resumes.retry_at));

@@ -3,6 +3,7 @@
 import pytest
 from machine import BIG, SMALL
 from processes import environment
+from sharing import PATIENT, busy, finish_intact
 from test_moves import assert_on, cards_of, masked, move
 
 
@@ -14,13 +15,13 @@ def test_a_waiter_goes_to_a_free_gpu_only_if_both_are_dedicated(machine, dedicat
     sleeper = machine.run("sleeper").hold(BIG)
     home = cards_of(machine, sleeper)
     machine.suspend("sleeper", "released")
-    busy = machine.run("busy", env=masked(str(*home))).hold(BIG)
-    busy.do("load 1")
+    holder = machine.run("busy", env=masked(str(*home))).hold(BIG)
+    holder.do("load 1")
     machine.resume("sleeper")
     assert home == [0]
     assert_on(machine, sleeper, gpu)
-    busy.do("end-load")
-    assert_on(machine, busy, 0)
+    holder.do("end-load")
+    assert_on(machine, holder, 0)
 
 
 def test_a_workload_stays_on_the_gpus_that_its_user_has_named(machine):
@@ -80,3 +81,18 @@ def test_with_no_daemon_a_job_keeps_the_gpu_that_it_was_started_with(machine):
     job = machine.run("job", "--gpus", "1")
     machine.kill_daemon()
     assert_on(machine, job.hold(SMALL), 1)
+
+
+def test_one_that_is_sent_to_a_busy_gpu_waits_for_it(machine):
+    machine.simulate(cards=2)
+    machine.start_daemon(dedicated="all", **PATIENT)
+    holder = busy(machine, "holder", "--gpus", "1")
+    sent = machine.run("sent", "--gpus", "1").hold(BIG)
+    [gpu] = machine.ps("holder")["gpus"]
+    resuming = machine.begin("resume", "sent", "--gpu", gpu)
+    machine.wait_for("sent", gpus=[gpu], waiting=bool)
+    machine.let_time_pass()
+    assert (resuming.poll(), machine.ps("sent")["gpus"]) == (None, [gpu])
+    finish_intact(holder)
+    assert machine.collect(resuming).returncode == 0
+    assert_on(machine, sent, gpu)
