@@ -69,7 +69,7 @@ def test_a_team_lends_its_guarantee_and_takes_it_back(machine):
     assert machine.json("ps")["teams"][1]["borrowing"] > 0.5
 
     owner = busy(machine, "owner", "--team", "Owners", "--priority", "low")
-    wait_for_reason(machine, "borrower", "under the guarantee of team Owners")
+    wait_for_reason(machine, "borrower", "under the guarantee of team owners")
     status = machine.json("ps")
     assert {entry["name"]: entry["guaranteed"] for entry in status["workloads"]} == {"owner": True, "borrower": False}
     owners, others = status["teams"]
