@@ -4,6 +4,7 @@
 #include "base/units.h"
 #include "cli/client.h"
 #include "cli/options.h"
+#include "cli/progress.h"
 #include "ramp/aim.h"
 #include "ramp/report.h"
 
@@ -36,21 +37,10 @@ static int ask_status(json_t **status, struct error *err)
     return daemon_ask(json_pack("{ss}", "command", "ps"), daemon_need, status, err);
 }
 
-/* A terminal has one line, which changes, and which an empty phase clears. A log has a line for each phase. */
-static void show_progress(const char *phase, const char *detail)
-{
-    static char last[200];
-    if (isatty(STDERR_FILENO))
-        fprintf(stderr, "\r\033[K%.60s%s", phase, detail);
-    else if (*phase && strcmp(phase, last) != 0)
-        fprintf(stderr, "%s\n", phase);
-    snprintf(last, sizeof last, "%s", phase);
-}
-
 static void show_step(const struct step *step, void *context)
 {
     const struct audience *audience = context;
-    show_progress("", "");
+    progress_end();
     if (audience->steps) {
         json_array_append_new(audience->steps, report_step_json(audience->plan, step));
         return;
@@ -221,9 +211,9 @@ static int perform(const struct ramp_plan *plan, int need, bool as_json, bool si
     struct audience audience = {plan, steps, simulated};
     struct ramp_result result;
     struct error err;
-    bool complete = ramp_run(plan, &(struct ramp_calls){ask_status, show_progress, show_step, &audience, &interrupted},
+    bool complete = ramp_run(plan, &(struct ramp_calls){ask_status, progress_phase, show_step, &audience, &interrupted},
                              &result, &err) == 0;
-    show_progress("", "");
+    progress_end();
     if (result.steps && as_json) {
         json_auto_t *report = report_json(plan, &result, steps, simulated);
         json_object_set_new(report, "complete", json_boolean(complete));

@@ -152,7 +152,7 @@ def test_a_step_does_not_hold_because_its_co_tenant_is_paused_for_the_services_s
         "/?gpu=sync&delay=0.05",
     ]
     report = ramp(
-        machine, "chat", *options, *holder(machine, then="while echo add a 1 0 64; do sleep 0.01; done"), status=3
+        machine, "chat", *options, *holder(machine, then="while echo add a 1 0 65536; do sleep 0.01; done"), status=3
     )
     assert verdicts(report) == ["holds", "displaced"]
     assert "paused because chat has missed its latency objective" in notes(report)
