@@ -167,6 +167,15 @@ def test_what_is_unknown_is_not_passed_over(machine):
     result = plan(machine, {"a": {"memory": "2G", "engine": "sglang", "replicas": 2}})
     assert "are promised none of its time" in result["gpus"][0]["reason"]
     assert "the engine 'sglang' is not known" in " ".join(result["notes"])
+    sized = {"a": {"parameters": "8B"}, "b": {"parameters": "8B", "cache": "1G"}, "c": {"memory": "1G"}}
+    assert "\na: no KV cache is counted" in "\n".join(["", *plan(machine, sized)["notes"]])
+
+
+@pytest.mark.parametrize(("last", "expected"), [("40", [0.5, 1, 40]), ("0.4", [50, 100, 40]), ("40%", [50, 100, 40])])
+def test_a_column_of_shares_has_one_unit(machine, last, expected):
+    table = save(machine, f"name,memory,busy\na,1G,0.5\nb,1G,1\nc,1G,{last}\n", "list.csv")
+    found = seats(machine.json("plan", "--gpu", "L4", table))
+    assert [found[name]["busy_pct"] for name in "abc"] == pytest.approx(expected)
 
 
 def test_options_are_checked(machine):

@@ -25,6 +25,7 @@ struct demand {
     bool whole;        /* it takes all that a card has */
     uint64_t spare;    /* headroom, which it gets as far as the card has it */
     const char *basis; /* where these come from, in words */
+    bool weights_only; /* its memory allows for no cache */
     bool vllm;
 
     double busy;    /* the share of the time in which it has work, alone on a card */

@@ -2,6 +2,7 @@
 
 #include "analysis/plan/model.h"
 #include "analysis/plan/rules.h"
+#include "base/numeral.h"
 #include "base/units.h"
 #include "config/schema.h"
 
@@ -214,6 +215,7 @@ static int settle_memory(struct reading *reading, struct demands *demands, struc
     /* It fills its share with cache, and nothing says how much less would do. */
     if (demand->vllm && !cache && !demand->card_share)
         demand->card_share = VLLM_SHARE;
+    demand->weights_only = !cache && !demand->card_share;
     return 0;
 }
 
@@ -356,19 +358,37 @@ int list_find_header(struct csv *csv, struct demands *demands, struct error *err
     return 0;
 }
 
+/* NAN unless its `busy` is a number without a unit. */
+static double bare_busy(const struct item *row)
+{
+    const struct item *busy = schema_find(row, "busy");
+    double number;
+    return busy && numeral_parse(span_of(busy->text), '.', &number) ? number : NAN;
+}
+
 int list_read_rows(struct csv *csv, struct demands *demands, struct error *err)
 {
     struct reading reading = {csv_name(csv), demands->arena, .err = err};
+    AUTO(buffer_free) struct buffer fractions = {0}; /* the demands whose `busy` was read as one */
+    bool in_percent = false;
     int more;
     while ((more = csv_next(csv, err)) > 0) {
         struct item cells[COLUMNS], row = {.kind = ITEM_MAP, .line = csv_line(csv), .text = "", .items = cells};
         for (size_t i = 0; i < COLUMNS; i++)
             if (csv_text(csv, i).size)
                 cells[row.count++] = (struct item){.key = heading_of(i).key, .text = cell_text(csv, i, demands)};
+        size_t index = demands->count;
         if (row.count && span_is_like(csv_text(csv, 0), "total"))
             demands_note(demands, "Line %zu is a total, and was left out.", row.line);
         else if (row.count && read_entry(&reading, &row, &ENTRY_DEFAULTS, demands) < 0)
             return csv_blame(csv, err);
+        double busy = demands->count > index ? bare_busy(&row) : NAN;
+        in_percent |= busy > 1;
+        if (busy <= 1)
+            *BUFFER_PUSH(&fractions, size_t) = index;
     }
+    /* A column has one unit, so beside 40, 0.5 is half a percent. */
+    for (size_t i = 0; in_percent && i < BUFFER_COUNT(&fractions, size_t); i++)
+        demands->items[BUFFER_ITEMS(&fractions, size_t)[i]].busy /= 100;
     return more;
 }

@@ -64,6 +64,11 @@ static bool lacks_latency(const struct demand *demand)
     return demand->slo.limit && !demand->latency && !rules_alone(demand);
 }
 
+static bool lacks_cache(const struct demand *demand)
+{
+    return demand->weights_only;
+}
+
 static bool takes_default_share(const struct demand *demand)
 {
     return demand->card_share == VLLM_SHARE && !rules_alone(demand);
@@ -78,6 +83,7 @@ static void note_assumptions(struct demands *demands)
         {lacks_busy,
          "without 'busy', it stays on its card, is promised no speed, and is taken to compete whenever others work"},
         {lacks_latency, "without 'latency', a request is assumed to take half of the objective"},
+        {lacks_cache, "no KV cache is counted; for a language model give 'cache' or 'config', or it may run out"},
         {takes_default_share, "vLLM takes 90% of any card; give the model's size and context, or 'memory', for less"},
     };
     for (size_t i = 0; i < COUNT(assumptions); i++) {
