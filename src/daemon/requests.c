@@ -84,7 +84,7 @@ int request_check_caller(const struct client *client, const json_t *request, str
 static int serve_run(struct client *client, const json_t *request, struct error *err)
 {
     struct spec spec;
-    struct process_info caller;
+    struct process_info caller = {0};
     if (!spec_parse(text_of(request, "spec"), &spec))
         return request_not_understood(err);
     if (request_check_caller(client, request, &caller, err) < 0)
