@@ -152,6 +152,10 @@ static struct claim finding_claim(const struct finding *finding)
         claim.figures[i] = (float)mean_value(finding->figures[i]);
     if (claim.figures[FIGURE_PAUSE] > claim.seconds)
         claim.figures[FIGURE_PAUSE] = (float)claim.seconds;
+    /* The few pauses that were long enough to be measured are not the usual ones. */
+    bool is_typical = finding->reason == REASON_PAUSES || finding->reason == REASON_GAPS;
+    if (is_typical && finding->figures[FIGURE_PAUSE].weight < finding->seconds / 3)
+        claim.figures[FIGURE_PAUSE] = NAN;
     return claim;
 }
 

@@ -3,6 +3,8 @@
 #include "analysis/report/figures.h"
 
 /* docs/causes.md has the same thresholds. */
+#include <fnmatch.h>
+
 #define HEALTHY_BUSY 0.7
 #define FEW_SMS 0.4 /* of the busy time */
 #define SMALL_MEMORY 0.3
@@ -19,6 +21,7 @@
 #define HUNG_BUSY 0.98
 #define HUNG_POWER 0.3
 #define HUNG_POWER_UNFED 0.5 /* where its memory is known to be still */
+#define HUNG_WATTS 150       /* but on a large card that half is real work, so at most this */
 #define HUNG_ACTIVITY 0.02
 
 static double mean_of(const struct stint *stint, const struct subject *subject, enum gauge gauge)
@@ -155,7 +158,8 @@ bool stint_judge_hang(struct stint *stint)
 {
     const float *figures = stint->claim.figures;
     double activity = fmaxf(figures[FIGURE_BANDWIDTH], figures[FIGURE_TENSOR]);
-    double threshold = isnan(figures[FIGURE_BANDWIDTH]) ? HUNG_POWER : HUNG_POWER_UNFED;
+    double unfed = fmin(HUNG_POWER_UNFED, fmax(HUNG_POWER, HUNG_WATTS / stint->setting->full_power));
+    double threshold = isnan(figures[FIGURE_BANDWIDTH]) ? HUNG_POWER : unfed;
     bool progresses = stint->answers > 0 || holder_sum(stint, GAUGE_LAUNCHES).sum > 0 || activity > HUNG_ACTIVITY ||
                       (isnan(activity) && figures[FIGURE_SM] > 2 * HUNG_ACTIVITY);
     if (progresses || figures[FIGURE_BUSY] < HUNG_BUSY ||
@@ -176,6 +180,27 @@ static bool is_unclear(struct stint *stint)
     return false;
 }
 
+/* These cards reach their top clock only under a light load, and their limit cannot be raised. */
+static bool has_all_its_power(const struct stint *stint)
+{
+    static const struct {
+        const char *model;
+        double watts;
+    } cards[] = {
+        {"* A2", 60},        {"* T4", 70},       {"* T4G", 70},        {"* L4", 72},
+        {"* P4", 75},        {"* A10", 150},     {"* A30", 165},       {"* A40", 300},
+        {"* L40", 300},      {"* L40S", 350},    {"*A100-PCIE*", 250}, {"*A100 80GB PCIe", 300},
+        {"*H100 PCIe", 350}, {"*H100 NVL", 400}, {"*H200 NVL", 600},   {"*H100 80GB HBM3", 700},
+        {"* H200", 700},     {"* B200", 1000},
+    };
+    const char *model = subject_board(stint->setting->gpu->subject)->name;
+    double watts = fmaxf(stint->claim.figures[FIGURE_POWER], stint->claim.figures[FIGURE_POWER_LIMIT]);
+    for (size_t i = 0; model && i < COUNT(cards); i++)
+        if (fnmatch(cards[i].model, model, 0) == 0)
+            return watts >= 0.9 * cards[i].watts;
+    return false;
+}
+
 /* A GPU at full load sits at its power limit by design, and an idle one lowers its clock. Neither is a fault. */
 static bool is_throttled(struct stint *stint)
 {
@@ -193,6 +218,8 @@ static bool is_throttled(struct stint *stint)
     if (!slow)
         return false;
     bool at_limit = capped >= OFTEN_CAPPED || figures[FIGURE_POWER] >= 0.9 * figures[FIGURE_POWER_LIMIT];
+    if ((at_limit || isnan(figures[FIGURE_POWER_LIMIT])) && has_all_its_power(stint))
+        return false;
     figures[FIGURE_SLOWED] = (float)capped;
     /* A light load that is always there, such as a display, lets the clock fall too. */
     return (at_limit || !(figures[FIGURE_BANDWIDTH] < 0.1)) &&
@@ -241,7 +268,7 @@ static bool is_busy(struct stint *stint)
     bool faint = figures[FIGURE_POWER] < 0.4 * stint->setting->full_power || figures[FIGURE_BANDWIDTH] < 0.05;
     if (isnan(figures[FIGURE_SM]) && faint && !(figures[FIGURE_POWER] > 0.6 * figures[FIGURE_POWER_LIMIT]))
         claim_busy(stint, DOUBT_LOW_POWER, 0, NAN);
-    else if (gpu_mean(stint, GAUGE_POWER_CAPPED) >= OFTEN_CAPPED &&
+    else if (gpu_mean(stint, GAUGE_POWER_CAPPED) >= OFTEN_CAPPED && !has_all_its_power(stint) &&
              !(subject_board(stint->setting->gpu->subject)->top_clock > 0))
         claim_busy(stint, DOUBT_CAPPED, 0, NAN);
     return true;
