@@ -111,6 +111,9 @@ static enum moment_kind take_date(struct moments *moments, struct span *rest, st
     }
     if ((date->year = take_number(rest, 2, 4)) < 0 || date->day < 1 || date->month < 1)
         return MOMENT_NONE;
+    /* 25/06/13 00:27:52.195 is what is left of nvidia-smi's form when the start of a line is lost. */
+    if (date->year < 100 && mark == '/' && rest->size == strlen(" 00:27:52.195") && rest->bytes[9] == '.')
+        return MOMENT_NONE;
     date->year += date->year < 100 ? 2000 : 0;
     return named || settle_order(moments, mark, date) ? MOMENT_WALL : MOMENT_AMBIGUOUS;
 }

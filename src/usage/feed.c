@@ -33,6 +33,8 @@ struct feed {
     size_t count;
     uint64_t added, counted;
     uint64_t turns; /* from forwards to backwards, or back */
+    int64_t turned; /* the latest time from which it went back */
+    uint64_t lost;  /* readings before that, whose time was covered already */
     unsigned alike; /* readings of the latest moment */
     int64_t times[RING];
     uint64_t missing[RING];
@@ -180,16 +182,21 @@ static void count_reading(struct feed *feed)
     /* A single step back is a new run of the logger. In a file that has the newest first, all steps are. */
     bool falls =
         (is_last || next < time) && (reading ? step(feed, reading - 1) < 0 : feed->added > 2 && step(feed, 1) < 0);
-    feed->turns += reading && !is_last && (next < time) != (step(feed, reading - 1) < 0);
+    if (reading && !is_last && (next < time) != (step(feed, reading - 1) < 0)) {
+        feed->turns++;
+        feed->turned = later(feed->turned, time);
+    }
     int64_t end = falls ? time : time + stands, start = run_add(feed, reading, end - stands, end);
     if (stands && start == end)
         return;
+    feed->lost += time < feed->turned && track_covers(feed->tracks[0], start);
     const double *values = row(feed, reading), *following = row(feed, reading + 1);
     for (size_t i = 0; i < feed->count; i++) {
         struct track *track = feed->tracks[i];
         if (isnan(values[i]))
             continue;
         if (!gauge_counts(track->gauge)) {
+            track->repeats += track_covers(track, start);
             track_hold(feed->usage, track, start, end, values[i]);
         } else if (!is_last && !isnan(following[i]) && (next > time || falls)) {
             double before = falls ? following[i] : values[i], after = falls ? values[i] : following[i];
@@ -216,6 +223,7 @@ static inline __attribute__((always_inline)) void keep(struct feed *feed, const 
         kept[i] = averaged ? kept[i] + (value - kept[i]) / feed->alike : value;
         if (wanted) {
             track->readings++;
+            track->repeats += averaged;
             track->plain_sum += value;
             track->last = value;
         }
@@ -247,7 +255,9 @@ void feed_close(struct feed **ending)
     while (feed->counted < feed->added)
         count_reading(feed);
     run_end(feed);
-    feed->origin->disordered |= feed->turns > 8 && feed->turns > feed->added / 4;
+    /* Sorted by another column, a log turns only once for each value. Two logs that overlap, end to end, turn twice. */
+    feed->origin->disordered |=
+        (feed->turns > 8 && feed->turns > feed->added / 4) || (feed->turns > 2 && feed->lost > feed->added / 10);
     free(feed->run.sums);
     free(feed->values);
     free(feed);

@@ -55,10 +55,23 @@ struct cell track_sum(const struct track *track, uint32_t first, uint32_t end)
 
 static void *make_room(struct buffer *buffer, size_t index, size_t size)
 {
+    /* Most holders are brief, and a buffer's usual first size would be nearly all of their memory. */
+    if (!buffer->capacity)
+        *buffer = (struct buffer){must_calloc(1, 2 * size + 1), .capacity = 2 * size + 1};
     buffer_extend(buffer, size);
     char *place = buffer->bytes + index * size;
     memmove(place + size, place, buffer->size - (index + 1) * size);
     return place;
+}
+
+static void give_back(struct buffer *buffer)
+{
+    if (buffer->capacity <= 2 * buffer->size + 2 * sizeof(struct cell) + 1)
+        return;
+    struct buffer fitted = {must_calloc(1, buffer->size + 1), buffer->size, buffer->size + 1};
+    memcpy(fitted.bytes, buffer->bytes, buffer->size);
+    buffer_free(buffer);
+    *buffer = fitted;
 }
 
 /* Each width divides the next, so that cells only ever merge. */
@@ -85,6 +98,7 @@ static void coarsen(struct usage *usage)
             }
             track->cells.size = count * sizeof *cells;
             usage->cell_count += count;
+            give_back(&track->cells);
         }
     }
 }
@@ -137,25 +151,40 @@ static void thin_out(struct track *track)
     track->covered.size = kept * sizeof *stretches;
 }
 
+/* The first that ends at this time or later. */
+static size_t stretch_find(const struct track *track, int64_t time)
+{
+    const struct stretch *stretches = BUFFER_ITEMS(&track->covered, struct stretch);
+    size_t low = 0;
+    for (size_t high = BUFFER_COUNT(&track->covered, struct stretch); low < high;) {
+        size_t middle = (low + high) / 2;
+        if (stretches[middle].end < time)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+bool track_covers(const struct track *track, int64_t time)
+{
+    size_t index = stretch_find(track, time + 1);
+    return index < BUFFER_COUNT(&track->covered, struct stretch) &&
+           BUFFER_ITEMS(&track->covered, struct stretch)[index].start <= time;
+}
+
 /* Takes only the parts that no earlier input has covered. */
 static void cover(struct usage *usage, struct track *track, struct stretch new, const struct cell *whole,
                   int64_t length)
 {
     struct stretch *stretches = BUFFER_ITEMS(&track->covered, struct stretch);
-    size_t count = BUFFER_COUNT(&track->covered, struct stretch), first = 0;
+    size_t count = BUFFER_COUNT(&track->covered, struct stretch);
     if (count && stretches[count - 1].end == new.start) {
         stretches[count - 1].end = new.end;
         spread(usage, track, new, whole, length);
         return;
     }
-    for (size_t high = count; first < high;) {
-        size_t middle = (first + high) / 2;
-        if (stretches[middle].end < new.start)
-            first = middle + 1;
-        else
-            high = middle;
-    }
-    size_t end = first;
+    size_t first = stretch_find(track, new.start), end = first;
     int64_t from = new.start;
     for (; end < count && stretches[end].start <= new.end; end++) {
         spread(usage, track, (struct stretch){from, stretches[end].start}, whole, length);

@@ -32,7 +32,7 @@ struct track {
     struct buffer cells; /* by slot */
 
     /* Of the readings as such, which is all that there is of a single snapshot. */
-    uint64_t readings;
+    uint64_t readings, repeats; /* the latter are of a time that had a reading already */
     double plain_sum, last;
 
     struct buffer covered; /* stretches of time, in order */
@@ -120,6 +120,8 @@ int64_t track_end(const struct track *track);
 
 /* Its first observed moment, or NEVER. */
 int64_t track_start(const struct track *track);
+
+bool track_covers(const struct track *track, int64_t time);
 
 /* Drops all that is known of that gauge. No feed of it may be open. */
 void usage_forget(struct usage *usage, struct subject *subject, enum gauge gauge);

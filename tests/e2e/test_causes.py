@@ -51,6 +51,46 @@ def test_each_gpu_of_a_csv_log_gets_its_own_cause(machine):
     assert f"gpudoze plan {machine.folder}/gpu.csv" in causes(report)["unused"]["command"]
 
 
+def findings_of(machine, load, model="NVIDIA A100-SXM4-80GB", limit=400, top=1410):
+    """`load` gives utilisation, memory activity, watts and MHz."""
+    rows = [
+        "timestamp,name,utilization.gpu,utilization.memory,power.draw,clocks.sm,memory.used,power.limit,clocks.max.sm"
+    ]
+    for second in range(0, 6 * 3600, 10):
+        rows.append(",".join(map(str, [START + second, model, *load(second), 14000, limit, top])))
+    (machine.folder / "gpu.csv").write_text("\n".join(rows) + "\n")
+    return causes(machine.json("report", "gpu.csv"))
+
+
+@pytest.mark.parametrize(
+    "model, limit, found",
+    [("Tesla T4", 70, []), ("NVIDIA L4", 72, []), ("NVIDIA L40S", 350, []), ("NVIDIA L40S", 200, ["throttled"])],
+)
+def test_a_card_that_has_all_its_power_is_not_throttled(machine, model, limit, found):
+    assert list(findings_of(machine, lambda _: (99, 60, limit - 1, 1000), model, limit, 1600)) == found
+
+
+@pytest.mark.parametrize(
+    "watts, limit, found", [(110, 400, ["hung"]), (140, 350, ["hung"]), (190, 400, []), (330, 700, [])]
+)
+def test_a_kernel_that_draws_real_power_has_not_hung(machine, watts, limit, found):
+    assert list(findings_of(machine, lambda _: (100, 0, watts, 1410), limit=limit)) == found
+
+
+def test_a_rare_long_pause_is_not_called_the_usual_one(machine):
+    noise = random.Random(3)
+    found = findings_of(machine, lambda second: (80 * (noise.random() < 0.1 and second // 900 != 9), 5, 90, 1410))
+    assert "pauses of" not in found["demand-idle"]["evidence"]
+
+
+def test_a_second_log_of_the_same_time_changes_no_cause(machine):
+    noise = random.Random(4)
+    rows = [f"{START + 60 * minute},{90 * (noise.random() < 0.5)},40000\n" for minute in range(1440)]
+    (machine.folder / "gpu.csv").write_text("timestamp,utilization.gpu,memory.used\n" + "".join(rows))
+    once, twice = (machine.json("report", *["gpu.csv"] * count)["findings"] for count in (1, 2))
+    assert [(each["cause"], each["evidence"]) for each in twice] == [("starved", once[0]["evidence"])]
+
+
 def served(busy, sm, queued, slowest):
     noise = random.Random(2)
     samples = Samples()

@@ -274,7 +274,8 @@ static void gpu_judge(struct setting setting, double width, struct buffer *claim
                         .claims = claims,
                         .first_claim = BUFFER_COUNT(claims, struct claim)};
     const struct subject *board = subject_board(gpu->subject);
-    setting.period = gpu->busy->readings ? walk.seen / (double)gpu->busy->readings : 0;
+    uint64_t moments = excess(gpu->busy->readings, gpu->busy->repeats);
+    setting.period = moments ? walk.seen / (double)moments : 0;
     setting.full_power = full_power(gpu->subject);
     setting.top_clock = fmax(board->top_clock, gauge_peak(board, GAUGE_CLOCK));
     walk.setting = setting;
