@@ -3,7 +3,8 @@
  *
  * Most logs name no machine. A machine has no need of two logs in one format, but often has one of its GPUs and one of
  * their processes. So the first such log of each format is taken to be of one machine, the second of another, and so
- * on. Both guesses are noted, and --host overrules them.
+ * on. A log that begins after the one before it has ended is that one's sequel. Each guess is noted, and --host
+ * overrules them.
  */
 #include "sources/source.h"
 
@@ -21,24 +22,63 @@ static bool is_uuid(struct span text)
     return false;
 }
 
+static const char *keep(struct usage *usage, const char *known, struct span text)
+{
+    return known || !is_told(text) ? known : arena_copy(usage->arena, text);
+}
+
+/* A sequel has the same format, folder and model. */
+static void make_sequel_key(struct buffer *key, const struct source *source)
+{
+    const char *name = source->origin->name, *slash = strrchr(name, '/');
+    buffer_printf(key, "last %s\n%s\n%.*s", source->origin->format, source->model ? source->model : "",
+                  slash ? (int)(slash - name) : 0, name);
+}
+
+void source_ended(const struct source *source)
+{
+    if (!source->machine)
+        return;
+    AUTO(buffer_free) struct buffer key = {0};
+    make_sequel_key(&key, source);
+    /* Where the newest row comes first, the next log's first time is not its start. */
+    json_int_t end = source->last_time > source->first_time ? source->last_time : NEVER;
+    json_object_set_new_nocheck(source->usage->aliases, buffer_string(&key),
+                                json_pack("[I, I]", end, (json_int_t)source->machine_number));
+}
+
+static json_int_t count_machine(const struct source *source, bool may_be_sequel)
+{
+    json_t *aliases = source->usage->aliases;
+    AUTO(buffer_free) struct buffer key = {0};
+    make_sequel_key(&key, source);
+    const json_t *last = json_object_get(aliases, buffer_string(&key));
+    if (may_be_sequel && last && source->first_time >= json_integer_value(json_array_get(last, 0)))
+        return json_integer_value(json_array_get(last, 1));
+    key.size = 0;
+    buffer_printf(&key, "logs in %s", source->origin->format);
+    json_int_t before = json_integer_value(json_object_get(aliases, buffer_string(&key)));
+    json_object_set_new(aliases, buffer_string(&key), json_integer(before + 1));
+    return before;
+}
+
 /* The name of the first log of this one's machine. A copy of a log is of the same machine. */
-static const char *unnamed_machine(struct source *source)
+static const char *unnamed_machine(struct source *source, struct span model, bool may_be_sequel)
 {
     if (source->machine)
         return source->machine;
     json_t *aliases = source->usage->aliases;
-    char copy[40], format[100], place[40];
+    source->first_time = source->last_time;
+    source->model = keep(source->usage, NULL, model);
+    char copy[40], place[40];
     snprintf(copy, sizeof copy, "log %llx", (unsigned long long)source->fingerprint);
-    snprintf(format, sizeof format, "logs in %s", source->origin->format);
-    if (!json_object_get(aliases, copy)) {
-        json_int_t before = json_integer_value(json_object_get(aliases, format));
-        json_object_set_new(aliases, format, json_integer(before + 1));
-        snprintf(place, sizeof place, "machine %lld", (long long)before);
-        if (!json_object_get(aliases, place))
-            json_object_set_new(aliases, place, json_string_nocheck(source->origin->name));
-        json_object_set(aliases, copy, json_object_get(aliases, place));
-    }
-    return source->machine = json_string_value(json_object_get(aliases, copy));
+    if (!json_object_get(aliases, copy))
+        json_object_set_new(aliases, copy, json_integer(count_machine(source, may_be_sequel)));
+    source->machine_number = (size_t)json_integer_value(json_object_get(aliases, copy));
+    snprintf(place, sizeof place, "machine %zu", source->machine_number);
+    if (!json_object_get(aliases, place))
+        json_object_set_new(aliases, place, json_string_nocheck(source->origin->name));
+    return source->machine = json_string_value(json_object_get(aliases, place));
 }
 
 /* Formats differ in the case of a bus id, and in the zeros before it. */
@@ -54,11 +94,6 @@ static void make_key(struct buffer *key, const char *kind, struct span machine, 
 static struct subject *subject_at(const struct usage *usage, const json_t *place)
 {
     return place ? BUFFER_ITEMS(&usage->subjects, struct subject *)[json_integer_value(place)] : NULL;
-}
-
-static const char *keep(struct usage *usage, const char *known, struct span text)
-{
-    return known || !is_told(text) ? known : arena_copy(usage->arena, text);
 }
 
 /* Once there are two unnamed machines, each goes by the name of its first log. */
@@ -96,6 +131,32 @@ static json_t *find_known(const struct usage *usage, const struct buffer *keys)
     return NULL;
 }
 
+/* Logs of one machine that have no kind of key in common speak of the same GPUs, but nothing says which is which. */
+static void check_keys(struct source *source, struct span machine, const struct buffer *keys, bool is_new)
+{
+    AUTO(buffer_free) struct buffer key = {0};
+    buffer_printf(&key, "keys %.*s", SPAN_ARGUMENTS(machine));
+    json_int_t own = 0, others = json_integer_value(json_object_get(source->usage->aliases, buffer_string(&key)));
+    for (size_t i = 0; i < KEY_COUNT; i++)
+        own |= (json_int_t)(keys[i].size > 0) << i;
+    if (is_new && others && !(own & others))
+        source_note(source, "It names its GPUs in another way than the inputs before it, so one may count twice, or "
+                            "be parted from its processes; add both uuid and index to --query-gpu.");
+    json_object_set_new_nocheck(source->usage->aliases, buffer_string(&key), json_integer(own | others));
+}
+
+/* Nor can a GPU that has only an index, on no machine, be found among those of a machine with a name. */
+static void check_hosts(struct source *source, bool is_named, bool by_uuid)
+{
+    json_t *aliases = source->usage->aliases;
+    if (!is_named && by_uuid)
+        return;
+    json_object_set_new(aliases, is_named ? "named" : "unnamed", json_true());
+    if (json_object_get(aliases, is_named ? "unnamed" : "named"))
+        source_note(source, "Some inputs name their machine and some do not, so a GPU that is in both counts twice; "
+                            "if one is, give --host.");
+}
+
 static json_t *add_gpu(struct usage *usage, struct span machine, struct span id)
 {
     struct subject *gpu = usage_subject(usage, SUBJECT_GPU, NULL, machine, id);
@@ -111,13 +172,14 @@ struct subject *source_gpu(struct source *source, const struct gpu_label *label,
 {
     struct usage *usage = source->usage;
     struct span host = is_told(label->host) ? label->host : span_of(source->options->host ? source->options->host : "");
-    struct span machine = host.size ? host : span_of(unnamed_machine(source));
     bool by_uuid = is_uuid(label->uuid), by_bus = is_told(label->bus), by_index = is_told(label->index);
     struct span index = by_index ? label->index : span_of("0");
     struct span id = by_uuid ? label->uuid : by_bus && !by_index ? label->bus : index;
     struct buffer keys[KEY_COUNT] = {0};
     if (by_uuid)
         make_key(&keys[BY_UUID], "uuid", span_of(""), label->uuid);
+    bool is_stranger = by_uuid && !json_object_getn(usage->aliases, keys[BY_UUID].bytes, keys[BY_UUID].size);
+    struct span machine = host.size ? host : span_of(unnamed_machine(source, label->model, !is_stranger));
     if (by_bus)
         make_key(&keys[BY_BUS], "bus", machine, label->bus);
     if (by_index || (!by_uuid && !by_bus))
@@ -125,6 +187,9 @@ struct subject *source_gpu(struct source *source, const struct gpu_label *label,
 
     json_auto_t *place = find_known(usage, keys);
     bool is_new = !place;
+    check_keys(source, machine, keys, is_new);
+    if (is_new)
+        check_hosts(source, host.size, by_uuid);
     place = is_new ? add_gpu(usage, by_uuid ? span_of("") : machine, id) : place;
     for (size_t i = 0; i < KEY_COUNT; i++) {
         if (place && keys[i].size)

@@ -126,4 +126,5 @@ size_t pattern_match(const struct pattern *pattern, const struct input *input, d
 void pattern_free(struct pattern *pattern)
 {
     buffer_free(&pattern->steps);
+    *pattern = (struct pattern){0};
 }

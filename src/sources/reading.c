@@ -77,7 +77,10 @@ int source_time(struct source *source, struct span text, int64_t *time, struct e
         source->last_wall_time = *time;
         *time += source->clock_shift;
     }
-    return kind != MOMENT_NONE;
+    if (kind == MOMENT_NONE)
+        return 0;
+    source->last_time = *time;
+    return 1;
 }
 
 bool source_time_of_day(struct source *source, struct span text, int64_t *time)

@@ -38,8 +38,9 @@ static int begin_table(struct smi_reader *reader, struct span header, const stru
                     "It has no index or uuid; its rows come in rounds of %zu, which are read as that many GPUs.",
                     table->rounds.size);
     else if (!smi_names_gpus(layout))
-        source_note(source, "It has no %s, so it is read as one GPU.",
-                    smi_has(layout, SMI_PID) ? "gpu_uuid" : "index or uuid");
+        source_note(source, "It has no %s.",
+                    smi_has(layout, SMI_PID) ? "gpu_uuid, so it does not say which GPU a process is on"
+                                             : "index or uuid, so it is read as one GPU");
     return 0;
 }
 
@@ -125,12 +126,28 @@ static int begin_with_columns(struct smi_reader *reader, struct error *err)
     return begin_table(reader, span_of("\n"), &named, err);
 }
 
+/* As in "node1: 2025/06/13 00:27:52.195, ...", which would read as one machine with no clock. */
+static bool has_machines_mixed(struct span head)
+{
+    struct span line;
+    if (!smi_head_line(&head, &line))
+        return false;
+    struct span cell = span_take(&line, ','), machine = span_take(&cell, ' ');
+    return machine.size > 1 && machine.bytes[machine.size - 1] == ':' &&
+           (span_is(cell, "timestamp") || moment_parse(&(struct moments){0}, cell, &(int64_t){0}));
+}
+
 /* A log whose start was cut off has rows above its first header, and they are of that header. */
 static int begin(struct smi_reader *reader, struct error *err)
 {
     struct source *source = reader->source;
     struct span above = input_ahead(source->input), line;
     struct smi_layout layout, guessed;
+    if (has_machines_mixed(above))
+        return error_set(err, EINVAL,
+                         "%s has a machine's name before each line, as from pdsh or clush; give each machine a file, "
+                         "as with `dshbak -f -d logs <FILE`, and report on that folder",
+                         source->origin->name);
     bool has_header = find_header(&above, &layout);
     if (source->options->columns && !(has_header && layout.genuine))
         return begin_with_columns(reader, err);
@@ -158,11 +175,9 @@ static void reader_close(struct smi_reader *reader)
 {
     for (size_t i = 0; i < reader->table_count; i++) {
         struct smi_table *table = reader->tables[i];
-        for (size_t j = 0; j < BUFFER_COUNT(&table->series, struct smi_series *); j++) {
-            struct smi_series *series = BUFFER_ITEMS(&table->series, struct smi_series *)[j];
-            feed_close(&series->feed);
-            pattern_free(&series->pattern);
-        }
+        for (size_t j = 0; j < BUFFER_COUNT(&table->open, struct smi_series *); j++)
+            smi_series_close(BUFFER_ITEMS(&table->open, struct smi_series *)[j]);
+        buffer_free(&table->open);
         buffer_free(&table->series);
         json_decref(table->places);
     }

@@ -9,7 +9,8 @@
 #define SMI_MOST_TABLES 64
 
 struct smi_series {
-    struct feed *feed;
+    struct subject *subject;
+    struct feed *feed;           /* NULL while a process is gone */
     struct smi_series *follower; /* that of the row after its last */
     uint64_t round;              /* of its last row, from 1 */
     size_t position;
@@ -38,6 +39,9 @@ struct smi_table {
 
     json_t *places; /* in `series`, by key */
     struct buffer series;
+    struct buffer open; /* those with a feed */
+    size_t swept;       /* how many they were after the last sweep */
+    bool has_whole_uuid;
     struct smi_series *last;
     size_t position; /* in the round, where that is all that tells GPUs apart */
     uint64_t round;
@@ -72,6 +76,9 @@ static inline void smi_pass_row(struct smi_table *table)
 
 /* Settles which columns tell series apart, and which gauge each of the others gives. */
 void smi_plan_columns(struct smi_table *table);
+
+/* Counts its last readings, and frees what it needs only while its rows keep coming. */
+void smi_series_close(struct smi_series *series);
 
 /* Finds or makes that of a row: 1, or 0 if the row is damaged. */
 int smi_find_series(struct smi_reader *reader, const struct csv_cell *cells, struct smi_series **out,

@@ -45,7 +45,7 @@ static void learn_row(const struct smi_reader *reader, struct span line, const s
     const struct smi_table *table = reader->table;
     const struct input *input = reader->source->input;
     pattern_begin(pattern, line.bytes);
-    if (smi_has(&table->layout, SMI_DATE) || BUFFER_COUNT(&table->series, struct smi_series *) > MOST_PATTERNS ||
+    if (smi_has(&table->layout, SMI_DATE) || BUFFER_COUNT(&table->open, struct smi_series *) > MOST_PATTERNS ||
         input->text.bytes[input->at - 1] != input->newline)
         return;
     for (size_t place = 0; place < table->layout.width; place++)

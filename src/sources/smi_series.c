@@ -4,6 +4,12 @@
 
 #include <math.h>
 
+#define UUID_SIZE (sizeof "GPU-01234567-89ab-cdef-0123-456789abcdef" - 1)
+
+/* A process that has missed so many rounds is gone. They are looked for when so many more series have begun. */
+#define GONE_ROUNDS 8
+#define SWEEP_SERIES 1024
+
 static size_t track_for(struct smi_table *table, enum gauge gauge)
 {
     size_t track = 0;
@@ -91,7 +97,7 @@ static void note_facts(struct smi_reader *reader, const struct csv_cell *cells, 
 static int find_subject(struct smi_reader *reader, const struct csv_cell *cells, struct subject **out,
                         struct error *err)
 {
-    const struct smi_table *table = reader->table;
+    struct smi_table *table = reader->table;
     struct usage *usage = reader->source->usage;
     struct gpu_label label = {smi_cell_of(table, cells, SMI_HOST), smi_cell_of(table, cells, SMI_UUID),
                               smi_cell_of(table, cells, SMI_BUS), smi_cell_of(table, cells, SMI_INDEX),
@@ -107,6 +113,12 @@ static int find_subject(struct smi_reader *reader, const struct csv_cell *cells,
         return 0;
     if (smi_names_gpus(&table->layout) && !label.uuid.size && !label.bus.size && !label.index.size)
         return 0;
+    /* A UUID that has lost a part would be a GPU of its own. */
+    table->has_whole_uuid |= label.uuid.size == UUID_SIZE;
+    if (table->has_whole_uuid && label.uuid.size && label.uuid.size < UUID_SIZE && label.uuid.bytes[0] != '[')
+        return 0;
+    if (smi_has(&table->layout, SMI_PID) && !label.uuid.size && !label.bus.size && !label.index.size)
+        label.index = span_of("?");
     struct subject *gpu = *out = source_gpu(reader->source, &label, err);
     if (!gpu)
         return -1;
@@ -118,6 +130,40 @@ static int find_subject(struct smi_reader *reader, const struct csv_cell *cells,
     if (!(*out)->name && command.size && command.bytes[0] != '[')
         (*out)->name = arena_copy(usage->arena, command);
     return 1;
+}
+
+void smi_series_close(struct smi_series *series)
+{
+    feed_close(&series->feed);
+    pattern_free(&series->pattern);
+}
+
+static void close_gone(struct smi_table *table)
+{
+    struct smi_series **open = BUFFER_ITEMS(&table->open, struct smi_series *);
+    size_t count = BUFFER_COUNT(&table->open, struct smi_series *);
+    if (!smi_has(&table->layout, SMI_PID) || count < 2 * table->swept + SWEEP_SERIES)
+        return;
+    table->swept = 0;
+    for (size_t i = 0; i < count; i++) {
+        if (open[i]->round + GONE_ROUNDS < table->round)
+            smi_series_close(open[i]);
+        else
+            open[table->swept++] = open[i];
+    }
+    table->open.size = table->swept * sizeof(struct smi_series *);
+}
+
+static void open_series(struct smi_reader *reader, struct smi_series *series)
+{
+    struct smi_table *table = reader->table;
+    struct source *source = reader->source;
+    struct track *tracks[SMI_FIELD_COUNT];
+    for (size_t i = 0; i < table->gauge_count; i++)
+        tracks[i] = usage_track(source->usage, series->subject, table->gauges[i], 0, "");
+    close_gone(table);
+    series->feed = feed_open(source->usage, source->origin, tracks, table->gauge_count, table->period);
+    *BUFFER_PUSH(&table->open, struct smi_series *) = series;
 }
 
 int smi_find_series(struct smi_reader *reader, const struct csv_cell *cells, struct smi_series **out, struct error *err)
@@ -134,6 +180,8 @@ int smi_find_series(struct smi_reader *reader, const struct csv_cell *cells, str
     const json_t *place = json_object_getn(table->places, key->bytes, key->size);
     if (place) {
         *out = BUFFER_ITEMS(&table->series, struct smi_series *)[json_integer_value(place)];
+        if (!(*out)->feed)
+            open_series(reader, *out);
         return 1;
     }
     struct subject *subject;
@@ -143,12 +191,10 @@ int smi_find_series(struct smi_reader *reader, const struct csv_cell *cells, str
     size_t count = BUFFER_COUNT(&table->series, struct smi_series *);
     if (count == USAGE_MOST_SUBJECTS)
         return source_too_many(source, err);
-    struct track *tracks[SMI_FIELD_COUNT];
-    for (size_t i = 0; i < table->gauge_count; i++)
-        tracks[i] = usage_track(source->usage, subject, table->gauges[i], 0, "");
     *out = *BUFFER_PUSH(&table->series, struct smi_series *) =
         arena_allocate(reader->arena, 1, sizeof **out + (table->column_count + 1) * sizeof(double));
-    (*out)->feed = feed_open(source->usage, source->origin, tracks, table->gauge_count, table->period);
+    (*out)->subject = subject;
+    open_series(reader, *out);
     (*out)->position = table->position;
     (*out)->total = fact_of(table, cells, SMI_TOTAL);
     json_object_setn_new_nocheck(table->places, key->bytes, key->size, json_integer((json_int_t)count));

@@ -59,6 +59,7 @@ int sources_read_input(struct usage *usage, struct input *input, const struct so
                          format->name, (unsigned long long)source.origin->first_damaged_line);
     if (!source.origin->rows)
         return error_set(err, ENODATA, "%s looks like %s, but has no readings", input->name, format->name);
+    source_ended(&source);
     return 0;
 }
 

@@ -38,7 +38,9 @@ struct source {
 
     struct moments moments;
     int64_t last_wall_time, clock_shift;
-    const char *machine;
+    int64_t first_time, last_time; /* of those with a date, as of its first GPU and as of now; 0 if none */
+    const char *machine, *model;   /* the latter of its first GPU */
+    size_t machine_number;
     uint64_t fingerprint; /* of its head */
 };
 
@@ -79,3 +81,6 @@ struct gpu_label {
  * a holder is a usage_subject() with the board as its parent, and no host. NULL, with an error, if there are too many.
  */
 struct subject *source_gpu(struct source *source, const struct gpu_label *label, struct error *err);
+
+/* After its last line, so that the next log can be seen to continue it. */
+void source_ended(const struct source *source);

@@ -27,14 +27,6 @@ def report(machine, files):
     return lambda *texts, flags=(): machine.json("report", *flags, *files(*texts))
 
 
-@pytest.fixture
-def data(source_tree):
-    folder = source_tree.parent / "shared/data/telemetry"
-    if not folder.is_dir():
-        pytest.skip("../shared/data/telemetry is absent")
-    return folder
-
-
 def held(*series, minutes=60):
     """Each (name, labels, value) for that long."""
     return "".join(line(*each, START + 60 * i) for i in range(minutes) for each in series)
@@ -82,23 +74,23 @@ REAL_OTHERS = {
 }
 
 
-def test_every_real_file_has_its_figures(data):
+def test_every_real_file_has_its_figures(telemetry):
     folders = ("dcgm-exporter", "prometheus-json", "triton", "vllm")
-    there = {str(path.relative_to(data)) for folder in folders for path in (data / folder).iterdir()}
+    there = {str(path.relative_to(telemetry)) for folder in folders for path in (telemetry / folder).iterdir()}
     assert there == {*REAL_GPUS, *REAL_SERVERS, *REAL_OTHERS}
 
 
 @pytest.mark.parametrize("name", REAL_GPUS)
-def test_real_gpus(machine, data, name):
-    report = machine.json("report", data / name)
+def test_real_gpus(machine, telemetry, name):
+    report = machine.json("report", telemetry / name)
     found = [(g["busy_pct"], g["weight"], g["memory_mean"] and g["memory_mean"] / MIB) for g in report["gpus"]]
     assert (found, [holder["name"] for holder in report["holders"]]) == REAL_GPUS[name]
     assert pick(report["inputs"][0], "damaged", "discarded") == (0, 0)
 
 
 @pytest.mark.parametrize("name", REAL_SERVERS)
-def test_one_scrape_of_a_real_server_gives_its_lifetime_totals(machine, data, name):
-    [server] = machine.json("report", data / name)["servers"]
+def test_one_scrape_of_a_real_server_gives_its_lifetime_totals(machine, telemetry, name):
+    [server] = machine.json("report", telemetry / name)["servers"]
     *counts, seconds = REAL_SERVERS[name]
     assert pick(server, "requests", "tokens_in", "tokens_out", "queued") == tuple(counts)
     assert (server["mean_seconds"] or 0) * server["requests"] == approx(seconds, rel=1e-4)
@@ -106,13 +98,13 @@ def test_one_scrape_of_a_real_server_gives_its_lifetime_totals(machine, data, na
 
 
 @pytest.mark.parametrize("name", REAL_OTHERS)
-def test_a_real_reply_without_utilisation_says_so(machine, data, name):
-    said = machine.refusal("report", data / name)
+def test_a_real_reply_without_utilisation_says_so(machine, telemetry, name):
+    said = machine.refusal("report", telemetry / name)
     assert "no GPU utilisation" in said and REAL_OTHERS[name] in said and UTIL in said
 
 
-def test_real_scrapes_in_order_give_what_happened_between_them(machine, data):
-    report = machine.json("report", "--period", "10s", *sorted(data.glob("vllm/router-sequence-*")))
+def test_real_scrapes_in_order_give_what_happened_between_them(machine, telemetry):
+    report = machine.json("report", "--period", "10s", *sorted(telemetry.glob("vllm/router-sequence-*")))
     [server] = report["servers"]
     assert pick(server, "requests", "tokens_out", "requests_per_second") == (24 - 19, 2502 - 1931, 0.25)
     assert report["period"]["clock"] == "none"
@@ -199,6 +191,32 @@ def test_mig_instances_count_by_their_share(report):
 
     result = report(held(*instance(1, "4g.20gb", 1), *instance(2, "3g.20gb", 0)))
     assert pick(result["summary"], "gpu_hours", "busy_gpu_hours") == approx((1, 4 / 7), rel=1e-5)
+
+
+def test_a_board_counts_until_it_is_cut_up(report):
+    def hour(number, name, labels):
+        return "".join(line(name, labels, 1, START + 3600 * number + 60 * i) for i in range(60))
+
+    def instance(profile):
+        return "DCGM_FI_PROF_GR_ENGINE_ACTIVE", gpu(GPU_I_ID=1, GPU_I_PROFILE=profile)
+
+    result = report(hour(0, UTIL, gpu()), hour(1, *instance("4g.20gb")), hour(2, *instance("3g.20gb")))
+    assert {each["id"]: each["hours"] for each in result["gpus"]} == {"0": 1, "1 (4g.20gb)": 1, "1 (3g.20gb)": 1}
+    assert pick(result["summary"], "gpu_hours", "unobserved_gpu_hours") == approx((2, 0))
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_mig_instance_is_one_in_prometheus_and_in_xml(report, order):
+    xml = """<?xml version="1.0" ?>
+<nvidia_smi_log><timestamp>Sun Jun 15 15:06:40 2025</timestamp><attached_gpus>1</attached_gpus>
+<gpu id="00000000:01:00.0"><uuid>GPU-1</uuid><mig_devices><mig_device><gpu_instance_id>2</gpu_instance_id>
+<fb_memory_usage><total>20000 MiB</total><used>9000 MiB</used></fb_memory_usage></mig_device></mig_devices>
+<fb_memory_usage><total>40000 MiB</total><used>9000 MiB</used></fb_memory_usage></gpu></nvidia_smi_log>
+"""
+    scrapes = held(("DCGM_FI_PROF_GR_ENGINE_ACTIVE", gpu(1, GPU_I_ID=2, GPU_I_PROFILE="3g.20gb"), 0.5))
+    [instance] = report(*[xml, scrapes][::order])["gpus"]
+    assert pick(instance, "id", "busy_pct", "memory_peak") == ("2 (3g.20gb)", 50, 9000 * MIB)
+    assert instance["weight"] == approx(3 / 7, abs=1e-5)
 
 
 @pytest.mark.parametrize(

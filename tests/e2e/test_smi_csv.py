@@ -158,6 +158,52 @@ def test_processes_are_holders_of_their_gpu(machine):
         assert (sorted(gpu["id"] for gpu in result["gpus"]), seconds(result)) == (UUIDS, 1200)
 
 
+@pytest.mark.parametrize("count, names_gpu", [(1, True), (2, True), (1, False), (2, False)])
+def test_processes_that_cannot_be_matched_add_no_gpu(machine, count, names_gpu):
+    apps = ["timestamp, gpu_uuid, pid, process_name, used_gpu_memory [MiB]"]
+    apps += [f"{stamp(second)}, {UUIDS[1]}, 77, train, 800 MiB" for second in range(0, 360, 10)]
+    gpus = [HEADER, *rows()[:: 3 - count]]
+    result = machine.json("report", save(machine, gpus), save(machine, apps if names_gpu else without(apps, 1), "a"))
+    [holder] = result["holders"]
+    assert (busy(result), holder["gpu_hours"]) == ([20, 70][:count], 0.1)
+    assert holder["busy_pct"] == (20 if count == 1 else None)
+    assert ("uuid and index" if names_gpu else "no gpu_uuid") in result["inputs"][1]["note"]
+
+
+def test_a_process_that_comes_back_after_thousands_is_the_same(machine):
+    apps = ["timestamp, gpu_uuid, pid, process_name, used_gpu_memory [MiB]"]
+    for second in range(9000):
+        apps.append(f"{stamp(second)}, {UUIDS[0]}, {100 + second // 3}, brief, 800 MiB")
+        if not 180 <= second < 8820:
+            apps.append(f"{stamp(second)}, {UUIDS[1]}, 77, train, 800 MiB")
+    hours = {holder["name"]: holder["gpu_hours"] for holder in report(machine, apps)["holders"]}
+    assert hours == pytest.approx({"brief": 2.5, "train": 0.1})
+
+
+@pytest.mark.parametrize("lost", [1, 2, 3])
+def test_a_line_that_has_lost_its_start_is_damaged(machine, lost):
+    result = report(machine, [rows()[0][lost:], *LOG[:9], LOG[9][lost:], *LOG[9:]])
+    assert (busy(result), result["period"]["seconds"]) == ([20, 70], pytest.approx(360, abs=1))
+    assert result["inputs"][0]["damaged"] >= 1
+
+
+def test_a_uuid_that_has_lost_a_part_is_no_gpu(machine):
+    lines = [f"{stamp(second)}, {UUIDS[0][: 30 if second == 50 else 40]}, 50 %" for second in range(100)]
+    result = report(machine, ["timestamp, uuid, utilization.gpu [%]", *lines])
+    assert (busy(result), seconds(result), result["inputs"][0]["damaged"]) == ([50], 100, 1)
+
+
+def test_a_log_that_is_sorted_by_another_column_says_so(machine):
+    chance = random.Random(1)
+    lines = [f"{stamp(second)}, {chance.choice([0, 30, 60, 90])} %" for second in range(1000)]
+    header = "timestamp, utilization.gpu [%]"
+    assert report(machine, [header, *sorted(lines, key=lambda line: line[-4:])])["inputs"][0]["disordered"]
+    overlapping, shuffled = lines[:700] + lines[300:], lines[750:] + lines[500:750] + lines[250:500] + lines[:250]
+    for pieces in (overlapping, shuffled):
+        result = report(machine, [header, *pieces])
+        assert (seconds(result), result["inputs"][0]["disordered"]) == (1000, False)
+
+
 def test_a_clock_that_is_put_back_loses_no_hour(machine):
     times = [f"2025/10/26 {hour:02}:{minute:02}:00.000" for hour in (1, 2, 2, 3) for minute in range(60)]
     result = report(machine, ["timestamp, utilization.gpu [%]", *(f"{each}, 10 %" for each in times)])
@@ -184,12 +230,39 @@ def test_an_index_names_a_gpu_only_on_its_machine(machine):
     assert seconds(machine.json("report", "a.csv", save(machine, LOG, "copy.csv"))) == 720
 
 
+def test_a_log_that_begins_after_another_is_its_sequel(machine):
+    for host, step in (("a", 10), ("b", 20)):
+        for part in range(3):
+            save(machine, [HEADER, *rows(range(400 * part, 400 * part + 360, step))], f"logs/{host}-{part}.csv")
+    result = machine.json("report", "logs")
+    assert [gpu["host"] for gpu in result["gpus"]] == ["logs/a-0.csv"] * 2 + ["logs/b-0.csv"] * 2
+    assert seconds(result) == 4 * 3 * 360
+    other_model = [line.replace("L4", "T4") for line in [HEADER, *rows(range(400, 760, 10))]]
+    assert len(machine.json("report", save(machine, LOG), save(machine, other_model, "t4.csv"))["gpus"]) == 4
+    newest_first = [save(machine, [HEADER, *rows(range(end, 0, -10))], f"{end}.csv") for end in (300, 400)]
+    assert len(machine.json("report", *newest_first)["gpus"]) == 4
+
+
 def test_logs_of_two_formats_are_of_one_machine(machine):
     header = ["#Date Time gpu sm", "#YYYYMMDD HH:MM:SS Idx %"]
     dmon = [f"{stamp(second, '%Y%m%d %T')} {gpu} 50" for second in range(180, 540, 10) for gpu in (0, 1)]
     result = machine.json("report", save(machine, LOG), save(machine, header + dmon, "dmon.log"))
     assert (busy(result), seconds(result)) == (pytest.approx([30, 63.33], abs=0.01), 1080)
     assert "the same one as gpu.csv" in result["inputs"][1]["note"]
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_log_with_no_host_beside_one_with_a_host_asks_for_it(machine, order):
+    named = ["hostname, " + HEADER, *(f"node, {row}" for row in rows())]
+    names = [save(machine, LOG), save(machine, named, "named.csv")][::order]
+    assert "--host" in machine.json("report", *names)["inputs"][1]["note"]
+    assert seconds(machine.json("report", *names, "--host", "node")) == 720
+
+
+@pytest.mark.parametrize("lines", [LOG, rows()])
+def test_the_output_of_pdsh_is_not_read_as_one_machine(machine, lines):
+    mixed = [f"{node}: {line}" for line in lines for node in ("n1", "n2")]
+    assert "dshbak" in machine.refusal("report", save(machine, mixed))
 
 
 def test_a_uuid_names_a_gpu_anywhere(machine):

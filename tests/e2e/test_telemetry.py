@@ -8,16 +8,8 @@ FORMATS = ("nvidia-smi-*", "dcgmi-dmon", "dcgm-exporter", "prometheus-json", "tr
 WITHOUT_USAGE = ("dlws-matrix-ecc.json", "victoriametrics-vector.json")
 
 
-@pytest.fixture
-def data(source_tree):
-    folder = source_tree.parent / "shared/data/telemetry"
-    if not folder.is_dir():
-        pytest.skip("../shared/data/telemetry is absent")
-    return folder
-
-
-def test_every_file_is_read_without_damage(machine, data):
-    files = [file for pattern in FORMATS for file in sorted(data.glob(f"{pattern}/*"))]
+def test_every_file_is_read_without_damage(machine, telemetry):
+    files = [file for pattern in FORMATS for file in sorted(telemetry.glob(f"{pattern}/*"))]
     assert len(files) > 50
     for file in files:
         if file.name in WITHOUT_USAGE:
@@ -29,12 +21,12 @@ def test_every_file_is_read_without_damage(machine, data):
         assert result["gpus"] or result["servers"], file
 
 
-def test_means_are_the_plain_ones_but_where_the_manual_says_why(machine, data, source_tree):
+def test_means_are_the_plain_ones_but_where_the_manual_says_why(machine, telemetry, source_tree):
     manual = (source_tree / "docs/sources.md").read_text()
-    known = list(csv.DictReader((data / "expected.tsv").read_text().splitlines(), delimiter="\t"))
+    known = list(csv.DictReader((telemetry / "expected.tsv").read_text().splitlines(), delimiter="\t"))
     assert known
     for row in known:
-        file = data / row["file"]
+        file = telemetry / row["file"]
         result = machine.json("report", file)
         assert (len(result["gpus"]), result["inputs"][0]["rows"]) == (int(row["gpus"]), int(row["rows"])), file
         busy = result["summary"]["busy_pct"]

@@ -38,30 +38,77 @@ static const char *label_make(struct arena *arena, const struct subject *subject
     return arena_copy(arena, buffer_span(&label));
 }
 
+/* Whether it has utilisation of its own, from before it was cut up or from after. Under MIG it has none. */
+static bool was_whole(const struct usage *usage, const struct subject *board, const json_t *instances)
+{
+    const struct track *busy = subject_track(board, GAUGE_BUSY);
+    double seen = busy ? track_sum(busy, ALL_TIME).seen : 0;
+    for (size_t i = 0; seen > 0 && i < json_array_size(instances); i++) {
+        const struct track *track = longest_track(
+            BUFFER_ITEMS(&usage->subjects, struct subject *)[json_integer_value(json_array_get(instances, i))]);
+        double both = 0;
+        if (track)
+            BUFFER_EACH (const struct cell, cell, &track->cells)
+                both += fmin(cell->seen, track_sum(busy, cell->slot, cell->slot + 1).seen);
+        if (track && both > 0.1 * fmin(seen, track_sum(track, ALL_TIME).seen))
+            return false;
+    }
+    return seen > 0;
+}
+
+static const char *host_key(const struct subject *gpu)
+{
+    return subject_board(gpu)->host ? subject_board(gpu)->host : "";
+}
+
+static bool has_uuid(const struct subject *gpu)
+{
+    return span_starts(span_of(gpu->id), "GPU-");
+}
+
+/* Known only from a log of processes, and perhaps one of its machine's other GPUs under another name. */
+static bool is_stray(const struct subject *gpu, const json_t *without_uuid, const json_t *measured)
+{
+    return !gpu->tracks && !gpu->parent && json_object_get(has_uuid(gpu) ? without_uuid : measured, host_key(gpu));
+}
+
 static void gpus_find(struct fleet *fleet, json_t *by_host)
 {
-    json_auto_t *instances = json_object();
-    size_t most = 0;
+    json_auto_t *instances = json_object(), *measured = json_object(), *without_uuid = json_object();
+    AUTO(buffer_free) struct buffer strays = {0};
+    size_t most = 0, place = 0;
     SUBJECTS_EACH (subject, fleet->usage) {
         most += subject->kind == SUBJECT_GPU;
         if (subject->kind == SUBJECT_GPU && subject->parent)
-            list_add(instances, identity(subject->parent), 0);
+            list_add(instances, identity(subject->parent), place);
+        else if (subject->kind == SUBJECT_GPU && subject->tracks) {
+            list_add(measured, host_key(subject), place);
+            if (!has_uuid(subject))
+                list_add(without_uuid, host_key(subject), place);
+        }
+        place++;
     }
     fleet->gpus = arena_allocate(fleet->arena, most + 1, sizeof *fleet->gpus);
     SUBJECTS_EACH (subject, fleet->usage) {
-        if (subject->kind != SUBJECT_GPU || json_object_get(instances, identity(subject)))
+        const json_t *parts = json_object_get(instances, identity(subject));
+        if (subject->kind != SUBJECT_GPU || (parts && !was_whole(fleet->usage, subject, parts)))
             continue;
-        const char *host = subject_board(subject)->host;
-        list_add(by_host, host ? host : "", fleet->count);
+        if (is_stray(subject, without_uuid, measured)) {
+            *BUFFER_PUSH(&strays, const struct subject *) = subject;
+            continue;
+        }
+        list_add(by_host, host_key(subject), fleet->count);
         struct fleet_gpu *gpu = &fleet->gpus[fleet->count++];
-        *gpu = (struct fleet_gpu){.subject = subject, .weight = 1, .busy = busy_track(subject)};
+        *gpu = (struct fleet_gpu){.subject = subject, .weight = 1, .busy = busy_track(subject), .was_cut = parts};
         gpu->watch = gpu->busy && gpu->busy->cells.size ? gpu->busy : longest_track(subject);
         if (subject->share > 0)
             gpu->weight = subject->share;
         else if (subject->parent)
             gpu->weight /= (double)json_array_size(json_object_get(instances, identity(subject->parent)));
     }
-    for (size_t i = 0; i < fleet->count; i++)
+    LISTED_EACH (stray, &strays)
+        fleet->gpus[fleet->count + fleet->strays++] = (struct fleet_gpu){.subject = stray, .weight = 1};
+    for (size_t i = 0; i < fleet->count + fleet->strays; i++)
         fleet->gpus[i].label = label_make(fleet->arena, fleet->gpus[i].subject, json_object_size(by_host) > 1);
 }
 
@@ -70,18 +117,27 @@ static struct fleet_gpu *gpu_listed(const struct fleet *fleet, const json_t *lis
     return &fleet->gpus[json_integer_value(json_array_get(list, place))];
 }
 
-static void holders_join(struct fleet *fleet, json_t *by_holder)
+/* A machine's only stray is its only GPU, if it has but one. */
+static void holders_join(struct fleet *fleet, json_t *by_holder, const json_t *by_host)
 {
-    json_auto_t *places = json_object();
-    for (size_t i = 0; i < fleet->count; i++)
-        list_add(places, identity(fleet->gpus[i].subject), i);
+    json_auto_t *places = json_object(), *strays = json_object();
+    for (size_t i = fleet->count; i < fleet->count + fleet->strays; i++)
+        list_add(strays, host_key(fleet->gpus[i].subject), i);
+    for (size_t i = 0; i < fleet->count + fleet->strays; i++) {
+        const struct subject *gpu = fleet->gpus[i].subject;
+        const json_t *near = json_object_get(by_host, host_key(gpu));
+        bool is_only = i >= fleet->count && json_array_size(near) == 1 &&
+                       json_array_size(json_object_get(strays, host_key(gpu))) == 1;
+        list_add(places, identity(gpu), is_only ? (size_t)(gpu_listed(fleet, near, 0) - fleet->gpus) : i);
+    }
     SUBJECTS_EACH (subject, fleet->usage) {
         const json_t *place = json_object_get(places, identity(subject->parent));
         if (subject->kind != SUBJECT_HOLDER || !place)
             continue;
         struct fleet_gpu *gpu = gpu_listed(fleet, place, 0);
         *BUFFER_PUSH(&gpu->holders, const struct subject *) = subject;
-        list_add(by_holder, subject_name(subject), (size_t)(gpu - fleet->gpus));
+        if (gpu < fleet->gpus + fleet->count)
+            list_add(by_holder, subject_name(subject), (size_t)(gpu - fleet->gpus));
     }
 }
 
@@ -135,7 +191,7 @@ struct fleet *fleet_create(const struct usage *usage)
     *fleet = (struct fleet){.usage = usage, .arena = arena_create()};
     json_auto_t *by_host = json_object(), *by_holder = json_object();
     gpus_find(fleet, by_host);
-    holders_join(fleet, by_holder);
+    holders_join(fleet, by_holder, by_host);
     servers_join(fleet, by_holder, by_host);
     return fleet;
 }
@@ -145,7 +201,7 @@ void fleet_free(struct fleet **ending)
     struct fleet *fleet = STEAL(*ending);
     if (!fleet)
         return;
-    for (size_t i = 0; i < fleet->count; i++) {
+    for (size_t i = 0; i < fleet->count + fleet->strays; i++) {
         buffer_free(&fleet->gpus[i].holders);
         buffer_free(&fleet->gpus[i].servers);
     }

@@ -15,14 +15,16 @@ struct fleet_gpu {
     const struct track *busy;       /* when any kernel ran, by whichever gauge it has; NULL if none */
     const struct track *watch;      /* what says when it was observed: `busy`, or else its longest track, or NULL */
     struct buffer holders, servers; /* const struct subject * */
+    bool was_cut;                   /* into MIG instances, at other times */
 };
 
-/* A board with MIG instances is left out. The order is that of the report's `gpus`. */
+/* A board is left out, unless at times it had no MIG instances. The order is that of the report's `gpus`. */
 struct fleet {
     const struct usage *usage;
     struct arena *arena;
     struct fleet_gpu *gpus;
     size_t count;
+    size_t strays; /* after those: GPUs that only a log of processes names, and that may be the same ones */
 };
 
 struct fleet *fleet_create(const struct usage *usage);

@@ -129,7 +129,7 @@ json_t *holders_json(const struct fleet *fleet, double rate)
     AUTO(buffer_free) struct buffer accounts = {0};
     AUTO(buffer_free) struct buffer stays = {0};
     json_auto_t *places = json_object();
-    for (const struct fleet_gpu *gpu = fleet->gpus; gpu < fleet->gpus + fleet->count; gpu++) {
+    for (const struct fleet_gpu *gpu = fleet->gpus; gpu < fleet->gpus + fleet->count + fleet->strays; gpu++) {
         stays.size = 0;
         LISTED_EACH (holder, &gpu->holders) {
             size_t account = account_find(&accounts, places, holder);

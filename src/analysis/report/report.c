@@ -51,6 +51,8 @@ static json_t *gpu_json(const struct fleet_gpu *gpu, struct totals *totals)
     if (gpu->watch) {
         int64_t start = NEVER, end = 0;
         subject_reach(subject, &start, &end);
+        if (gpu->was_cut)
+            start = track_start(gpu->watch), end = track_end(gpu->watch);
         seen = track_sum(gpu->watch, ALL_TIME).seen;
         unobserved = fmax(0, clock_seconds(end - start) - seen);
     }

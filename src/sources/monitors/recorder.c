@@ -117,7 +117,8 @@ void device_size(struct device *device, double memory)
     if (!(memory > 0 && memory <= gauge_facts[GAUGE_MEMORY].most))
         return;
     device->subject->memory = memory;
-    if (device->board && device->board->subject->memory >= memory)
+    /* Prometheus gives the profile, whose share of the compute is the better one. */
+    if (device->board && device->board->subject->memory >= memory && !strchr(device->subject->id, '('))
         device->subject->share = memory / device->board->subject->memory;
 }
 

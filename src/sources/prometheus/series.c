@@ -102,6 +102,27 @@ static double mig_share(const char *model, struct span profile)
     return fmin(1, slices / (model && (strstr(model, "A30") || strstr(model, "RTX PRO 6000")) ? 4 : 7));
 }
 
+/* Other formats know it by its number alone. That is used again when the board is cut up anew, for another instance. */
+static struct subject *find_instance(struct source *source, struct subject *board, const struct labels *labels,
+                                     struct error *err)
+{
+    struct span profile = labels->of[LABEL_MIG_PROFILE];
+    AUTO(buffer_free) struct buffer id = {0};
+    buffer_add(&id, labels->of[LABEL_MIG_ID]);
+    struct subject *instance = subject_or_error(source, SUBJECT_GPU, board, &id, err);
+    if (profile.size)
+        buffer_printf(&id, " (%.*s)", SPAN_ARGUMENTS(profile));
+    if (instance && profile.size && strchr(instance->id, '(') && !span_is(buffer_span(&id), instance->id))
+        instance = subject_or_error(source, SUBJECT_GPU, board, &id, err);
+    if (!instance || (instance->share && (!profile.size || span_is(buffer_span(&id), instance->id))))
+        return instance;
+    instance->id = kept(source->usage, buffer_span(&id));
+    instance->share = mig_share(board->name, profile);
+    instance->name = board->name;
+    instance->host = board->host;
+    return instance;
+}
+
 static struct subject *find_gpu(struct source *source, const struct metric *metric, const struct labels *labels,
                                 struct error *err)
 {
@@ -115,18 +136,7 @@ static struct subject *find_gpu(struct source *source, const struct metric *metr
     struct subject *board = source_gpu(source, &label, err);
     if (!board || metric->scope != OF_GPU || !of[LABEL_MIG_ID].size)
         return board;
-    /* The number is used again when the board is cut up anew. */
-    id.size = 0;
-    buffer_add(&id, of[LABEL_MIG_ID]);
-    if (of[LABEL_MIG_PROFILE].size)
-        buffer_printf(&id, " (%.*s)", SPAN_ARGUMENTS(of[LABEL_MIG_PROFILE]));
-    struct subject *instance = subject_or_error(source, SUBJECT_GPU, board, &id, err);
-    if (instance && !instance->share) {
-        instance->share = mig_share(board->name, of[LABEL_MIG_PROFILE]);
-        instance->name = board->name;
-        instance->host = board->host;
-    }
-    return instance;
+    return find_instance(source, board, labels, err);
 }
 
 static void add_pod(struct buffer *id, const struct labels *labels)
