@@ -95,9 +95,21 @@ int input_refill(struct input *input, struct error *err)
     return 0;
 }
 
+/* A log that is truncated under its writer, as by logrotate's copytruncate, begins with a hole. */
+static int skip_hole(struct input *input, struct error *err)
+{
+    while (input->total && input->at < input->text.size && !input->text.bytes[input->at]) {
+        while (input->at < input->text.size && !input->text.bytes[input->at])
+            input->at++;
+        if (input_refill(input, err) < 0)
+            return -1;
+    }
+    return 0;
+}
+
 static int read_head(struct input *input, struct error *err)
 {
-    if (input_refill(input, err) < 0)
+    if (input_refill(input, err) < 0 || skip_hole(input, err) < 0)
         return -1;
     const char *program = find_unpacker(input_ahead(input));
     if (program && (start_unpacker(input, program, err) < 0 || input_refill(input, err) < 0))

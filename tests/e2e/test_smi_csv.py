@@ -187,6 +187,12 @@ def test_a_line_that_has_lost_its_start_is_damaged(machine, lost):
     assert result["inputs"][0]["damaged"] >= 1
 
 
+@pytest.mark.parametrize("hole", [1, 128 * 1024, 300_000])
+def test_a_log_that_was_truncated_under_its_writer_is_read(machine, hole):
+    result = report(machine, ["\0" * hole + rows()[0], *rows()[1:]])
+    assert (busy(result), seconds(result), result["inputs"][0]["damaged"]) == ([20, 70], 720, 0)
+
+
 def test_a_uuid_that_has_lost_a_part_is_no_gpu(machine):
     lines = [f"{stamp(second)}, {UUIDS[0][: 30 if second == 50 else 40]}, 50 %" for second in range(100)]
     result = report(machine, ["timestamp, uuid, utilization.gpu [%]", *lines])
