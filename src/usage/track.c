@@ -80,8 +80,8 @@ static void coarsen(struct usage *usage)
     static const int64_t widths[] = {5 * SECOND,  15 * SECOND, MINUTE,   5 * MINUTE,
                                      15 * MINUTE, HOUR,        6 * HOUR, 24 * HOUR};
     int64_t width = 2 * usage->width;
-    for (size_t i = COUNT(widths); i-- && widths[i] > usage->width;)
-        width = widths[i];
+    for (size_t i = COUNT(widths); i && widths[i - 1] > usage->width; i--)
+        width = widths[i - 1];
     uint32_t factor = (uint32_t)(width / usage->width);
     usage->width = width;
     usage->cell_count = 0;

@@ -126,7 +126,8 @@ const struct reason_facts reason_facts[REASON_COUNT] = {
          "${memory_total} at most (under ${threshold_pct}).",
          "Move it to a smaller GPU or a MIG instance, or put several such loads on this one. If it is a "
          "training job, larger batches and a faster input pipeline would fill this GPU instead.",
-         PLAN " --gpu L4    # whether it fits a smaller model\n" IF_KNOWN("gpudoze run --memory SIZE -- ${command}")},
+         PLAN
+         "    # what can share; --gpu L4 tries a smaller model\n" IF_KNOWN("gpudoze run --memory SIZE -- ${command}")},
 
     [REASON_QUEUE] =
         {CAUSE_OVERLOADED, "Requests queue for a full server",

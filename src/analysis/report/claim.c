@@ -169,7 +169,7 @@ static void pause_judge(struct walk *walk, struct stint *pause, size_t end)
 {
     struct claim *claim = &pause->claim;
     bool resumed = is_resumed(walk, pause, end), brief = claim->seconds < HOARD && claim->seconds < walk->seen / 2;
-    bool empty = claim->figures[FIGURE_MEMORY] <= fleet_empty_memory(claim->gpu);
+    bool empty = claim->figures[FIGURE_MEMORY] <= subject_empty_memory(claim->gpu->subject);
     walk->paused += claim->seconds;
     walk->returns += resumed;
     claim->idle = pause->busy.seen - pause->busy.sum;

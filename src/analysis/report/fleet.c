@@ -209,11 +209,6 @@ void fleet_free(struct fleet **ending)
     free(fleet);
 }
 
-double fleet_empty_memory(const struct fleet_gpu *gpu)
-{
-    return subject_empty_memory(gpu->subject);
-}
-
 double fleet_held(const struct fleet_gpu *gpu, const struct cell *watched)
 {
     uint32_t slot = watched->slot;
@@ -226,7 +221,7 @@ double fleet_held(const struct fleet_gpu *gpu, const struct cell *watched)
     /* Memory in use also tells of a holder, whom no label may name. A cell that saw it come or go lies below its peak.
      */
     struct cell memory = gauge_sum(gpu->subject, GAUGE_MEMORY, slot, slot + 1);
-    if (memory.seen > 0 && memory.peak <= fleet_empty_memory(gpu))
+    if (memory.seen > 0 && memory.peak <= subject_empty_memory(gpu->subject))
         share = fmax(share, 0);
     else if (memory.seen > 0)
         share = fmax(share, cell_mean(memory) > 0.9 * memory.peak ? 1 : cell_mean(memory) / memory.peak);

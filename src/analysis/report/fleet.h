@@ -39,9 +39,6 @@ static inline struct cell fleet_busy(const struct fleet_gpu *gpu, uint32_t first
 /* The seconds in that slot for which someone had it, of those in which it was `watched`. NAN if nothing tells. */
 double fleet_held(const struct fleet_gpu *gpu, const struct cell *watched);
 
-/* Up to this many bytes are the driver's own. */
-double fleet_empty_memory(const struct fleet_gpu *gpu);
-
 #define LISTED_EACH(item, list)                                                                \
     for (const struct subject **item##_at = BUFFER_ITEMS(list, const struct subject *), *item; \
          (list)->size && (const char *)item##_at < (list)->bytes + (list)->size && (item = *item##_at); item##_at++)

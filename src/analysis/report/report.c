@@ -36,7 +36,8 @@ static double allocated_share(const struct fleet_gpu *gpu)
         double memory = subject_mean(subject, GAUGE_MEMORY);
         if (gpu->servers.size || (gpu->busy && subject_mean(subject, gpu->busy->gauge) > STILL_BUSY))
             return 1;
-        return fmax(subject_mean(subject, GAUGE_ALLOCATED), isnan(memory) ? NAN : memory > fleet_empty_memory(gpu));
+        return fmax(subject_mean(subject, GAUGE_ALLOCATED),
+                    isnan(memory) ? NAN : memory > subject_empty_memory(gpu->subject));
     }
     struct mean held = {0};
     BUFFER_EACH (const struct cell, cell, &gpu->watch->cells)
