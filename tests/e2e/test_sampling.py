@@ -126,13 +126,32 @@ def test_time_asleep_and_waiting_is_not_allocated(machine):
 
 def test_a_run_that_is_shorter_than_the_period_is_reported(machine):
     machine.start_daemon(sample_period="10s")
+    began = time.monotonic()
     program = machine.run("brief").hold(SMALL)
     program.do("long-kernel")
     time.sleep(0.2)
     program.do("end-kernel", "sync")
     program.finish()
+    machine.wait_until_gone("brief")
+    ran = time.monotonic() - began
     brief = holders(machine)["brief"]
-    assert brief["gpu_hours"] >= brief["busy_gpu_hours"] > 0.1 / 3600
+    # Either may be the larger, since kernels also count while it waits for memory.
+    assert all(0.1 < brief[key] * 3600 < ran for key in ("gpu_hours", "busy_gpu_hours"))
+
+
+def test_runs_of_one_name_within_a_period_add_up(machine):
+    machine.start_daemon(sample_period="10s")
+    for _ in range(4):
+        program = machine.run("step").hold(SMALL)
+        program.do("long-kernel")
+        time.sleep(0.3)
+        program.do("end-kernel", "sync")
+        program.finish()
+        machine.wait_until_gone("step")
+    report = machine.json("report")
+    (step,) = report["holders"]
+    assert step["gpu_hours"] * 3600 > 4 * 0.3
+    assert step["busy_gpu_hours"] > 0.8 * report["summary"]["busy_gpu_hours"]
 
 
 def test_a_services_work_and_quality(machine, gateway):

@@ -82,6 +82,42 @@ static void hold_all(struct subject *subject, struct stretch time, const double 
         hold(subject, gauge, 0, time, gauges[gauge]);
 }
 
+static bool are_namesakes(const struct holder *a, const struct holder *b)
+{
+    return a->gpu == b->gpu && a->uid == b->uid && strcmp(a->key, b->key) == 0;
+}
+
+/* Runs of one name may follow each other within a period, and a track takes each moment only once. */
+static void join_namesakes(const struct sample *sample, const struct holder *holder, double gauges[static GAUGE_COUNT])
+{
+    gauges_clear(gauges);
+    BUFFER_EACH (const struct holder, other, &sample->holders) {
+        if (!are_namesakes(holder, other))
+            continue;
+        for (enum gauge gauge = 0; gauge < GAUGE_COUNT; gauge++) {
+            double sum = gauges[gauge] + other->gauges[gauge];
+            gauges[gauge] = gauge == GAUGE_MEMORY || isnan(sum) ? fmax(gauges[gauge], other->gauges[gauge])
+                                                                : fmin(sum, gauge_facts[gauge].most);
+        }
+    }
+}
+
+static void add_holder(const struct sample *sample, const struct holder *holder, struct subject *gpu,
+                       struct stretch time)
+{
+    struct subject *subject = find_subject(SUBJECT_HOLDER, gpu, holder->uid, holder->key);
+    if (!subject)
+        return;
+    if (!subject->tracks) {
+        subject->name = keep(holder->name);
+        subject->team = keep(holder->team);
+        subject->managed = holder->preloaded;
+    }
+    double gauges[GAUGE_COUNT];
+    join_namesakes(sample, holder, gauges);
+    hold_all(subject, time, gauges);
+}
+
 static void add_gpu(const struct sample *sample, size_t index, struct stretch time)
 {
     const struct card *card = &node.cards.items[index];
@@ -98,17 +134,9 @@ static void add_gpu(const struct sample *sample, size_t index, struct stretch ti
     gpu->power_limit = read->power_limit;
     gpu->top_clock = read->top_clock;
     hold_all(gpu, time, read->gauges);
-    BUFFER_EACH (const struct holder, holder, &sample->holders) {
-        struct subject *subject =
-            holder->gpu == index ? find_subject(SUBJECT_HOLDER, gpu, holder->uid, holder->key) : NULL;
-        if (subject && !subject->tracks) {
-            subject->name = keep(holder->name);
-            subject->team = keep(holder->team);
-            subject->managed = holder->preloaded;
-        }
-        if (subject)
-            hold_all(subject, time, holder->gauges);
-    }
+    BUFFER_EACH (const struct holder, holder, &sample->holders)
+        if (holder->gpu == index)
+            add_holder(sample, holder, gpu, time);
 }
 
 static void hold_histogram(struct subject *server, enum gauge gauge, struct stretch time, const struct histogram *now,

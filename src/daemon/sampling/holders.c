@@ -90,6 +90,7 @@ static void add_workload(struct search *search, const struct census_workload *wo
         bool hidden = (process->gpus >> search->gpu & 1) && !is_listed(search, process->pid) &&
                       weight_of(search, process->pid) <= 0;
         holder->hidden += hidden;
+        holder->forgotten |= process->ended && weight_of(search, process->pid) <= 0;
         search->hidden += hidden && !process->ended;
     }
     if (holder->hidden || isnan(gauges[GAUGE_MEMORY]))
@@ -210,6 +211,27 @@ static void share_busy(struct search *search)
             holder->gauges[GAUGE_BUSY] = busy * share_of(holder->weight, all);
 }
 
+/* The driver's periods do not end where ours do, so its figures may exceed this. */
+static double most_busy(const struct holder *holder)
+{
+    return holder->gauges[GAUGE_ALLOCATED] + (holder->is_workload ? holder->gauges[GAUGE_WAITING] : 0);
+}
+
+/* NVML may have forgotten a process that has ended. What cannot be another's time is then theirs. */
+static void fit_busy(struct search *search)
+{
+    double surplus = 0, room = 0;
+    HOLDERS_EACH (holder, search) {
+        double *own = &holder->gauges[GAUGE_BUSY];
+        surplus += fmax(*own - most_busy(holder), 0);
+        *own = *own > most_busy(holder) ? most_busy(holder) : *own;
+        room += holder->forgotten ? fmax(most_busy(holder) - *own, 0) : 0;
+    }
+    HOLDERS_EACH (holder, search)
+        if (holder->forgotten)
+            holder->gauges[GAUGE_BUSY] += (most_busy(holder) - holder->gauges[GAUGE_BUSY]) * share_of(surplus, room);
+}
+
 void holders_find(struct sample *sample, size_t gpu, const struct census *census,
                   const struct card_processes *processes)
 {
@@ -221,15 +243,11 @@ void holders_find(struct sample *sample, size_t gpu, const struct census *census
         if (!is_gpudozes(&search, (pid_t)processes->users.items[i].pid))
             add_outsider(&search, (pid_t)processes->users.items[i].pid);
     share_busy(&search);
+    fit_busy(&search);
 
     double allocated = 0, *gauges = sample->gpus[gpu].gauges;
-    HOLDERS_EACH (holder, &search) {
-        double *own = holder->gauges;
-        allocated += own[GAUGE_ALLOCATED];
-        /* The driver's periods do not end where ours do. */
-        double there = own[GAUGE_ALLOCATED] + (holder->is_workload ? own[GAUGE_WAITING] : 0);
-        own[GAUGE_BUSY] = own[GAUGE_BUSY] > there ? there : own[GAUGE_BUSY];
-    }
+    HOLDERS_EACH (holder, &search)
+        allocated += holder->gauges[GAUGE_ALLOCATED];
     /* In a container NVML may list nobody, and it never lists a graphics program here. */
     bool surely_free = processes->listed &&
                        (processes->users.count || gauges[GAUGE_MEMORY] < (double)node.cards.items[gpu].total / 50);

@@ -21,6 +21,7 @@ struct holder {
     const struct takings *takings;
     double weight;   /* its claim on the GPU's busy time */
     unsigned hidden; /* of its processes, how many NVML does not list under our PIDs */
+    bool forgotten;  /* one of its processes has ended, and NVML has no figure for it */
 };
 
 struct gpu_sample {
