@@ -139,13 +139,14 @@ static void read_uses(struct sensor *sensor, nvmlDevice_t device, unsigned long 
 {
     unsigned count = COUNT(processes->uses);
     processes->use_count = 0;
-    if (!busy ||
-        !ANSWERS(nvmlDeviceGetProcessUtilization, device, processes->uses, &count, after ? after : sensor->uses_seen))
+    after = after ? after : sensor->uses_seen;
+    if (!busy || !ANSWERS(nvmlDeviceGetProcessUtilization, device, processes->uses, &count, after))
         count = 0;
     sensor->uses_seen = 0;
     for (size_t i = 0; i < lesser(count, COUNT(processes->uses)); i++) {
         sensor->uses_seen = greater(sensor->uses_seen, processes->uses[i].timeStamp);
-        if (processes->uses[i].smUtil <= 100)
+        /* Some drivers add entries that are stale, or nonsense. */
+        if (processes->uses[i].timeStamp > after && processes->uses[i].smUtil <= 100)
             processes->uses[processes->use_count++] = processes->uses[i];
     }
 }
