@@ -162,3 +162,14 @@ def test_a_log_of_the_same_gpu_is_not_counted_again(machine):
     rows = "".join(f"2026/01/01 00:10:{second:02}.000, {uuid}, 90 %\n" for second in range(60))
     log.write_text("timestamp, uuid, utilization.gpu [%]\n" + rows)
     assert seconds(machine, ledger, log) == seconds(machine, ledger)
+
+
+def test_holders_past_the_limit_are_not_left_out_silently(machine):
+    numbers = "WITH RECURSIVE n(i) AS (VALUES (10) UNION ALL SELECT i + 1 FROM n WHERE i < 200010)"
+    crowd = f"""
+        {numbers} INSERT INTO subjects SELECT i, 'holder', 1, '', i, 'ann', 0, '{{"name":"step"}}' FROM n;
+        {numbers} INSERT INTO tracks SELECT i, i, 'allocated', 0 FROM n;
+        {numbers} INSERT INTO cells SELECT 10, 1767229560000, i, 10000, 10, 0, 0, 10, 0 FROM n;"""
+    ledger = make(machine.folder / "copy.db", FORMAT_1 + crowd)
+    assert "--since" in machine.json("report", ledger)["inputs"][0]["note"]
+    assert not machine.json("report", ledger, "--until", "2026-01-01 01:00")["inputs"][0]["note"]

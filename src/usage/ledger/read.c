@@ -7,7 +7,9 @@ struct reader {
     sqlite3 *database;
     struct usage *usage;
     struct origin *origin;
-    struct buffer sources; /* struct source, by id */
+    struct buffer sources;         /* struct source, by id */
+    sqlite3_stmt *subject_rows[2]; /* for a subject, and for its parent */
+    bool crowded;
 };
 
 /* A stored track. It joins the usage with its first cell, so that those of other times leave no trace. */
@@ -15,6 +17,7 @@ struct source {
     int64_t id, subject;
     enum gauge gauge;
     double bound;
+    bool sought;
     struct track *track;
 };
 
@@ -39,11 +42,9 @@ static void take_facts(struct usage *usage, struct subject *subject, struct span
 /* NULL if it cannot be had. */
 static struct subject *read_subject(struct reader *reader, int64_t id, bool is_parent)
 {
-    AUTO(statement_free) sqlite3_stmt *row = NULL;
-    if (statement_prepare(reader->database,
-                          "SELECT kind, parent, host, key, user, simulated, facts FROM subjects WHERE id = ?", &row,
-                          &(struct error){0}) < 0 ||
-        sqlite.bind_int64(row, 1, id) || sqlite.step(row) != SQLITE_ROW)
+    sqlite3_stmt *row = reader->subject_rows[is_parent];
+    sqlite.reset(row);
+    if (sqlite.bind_int64(row, 1, id) || sqlite.step(row) != SQLITE_ROW)
         return NULL;
     size_t kind = 0;
     while (kind < COUNT(subject_kind_names) && !span_is(text_at(row, 0), subject_kind_names[kind]))
@@ -56,6 +57,7 @@ static struct subject *read_subject(struct reader *reader, int64_t id, bool is_p
     struct span host = text_at(row, 2);
     struct subject *subject = usage_subject(reader->usage, (enum subject_kind)kind, parent,
                                             kind == SUBJECT_GPU ? span_of("") : host, text_at(row, 3));
+    reader->crowded |= !subject;
     if (!subject)
         return NULL;
     if (!subject->host && host.size)
@@ -73,13 +75,18 @@ static int read_sources(struct reader *reader, struct error *err)
     AUTO(statement_free) sqlite3_stmt *row = NULL;
     if (statement_prepare(reader->database, "SELECT id, subject, gauge, bound FROM tracks ORDER BY id", &row, err) < 0)
         return -1;
+    for (size_t i = 0; i < COUNT(reader->subject_rows); i++)
+        if (statement_prepare(reader->database,
+                              "SELECT kind, parent, host, key, user, simulated, facts FROM subjects WHERE id = ?",
+                              &reader->subject_rows[i], err) < 0)
+            return -1;
     int result;
     while ((result = sqlite.step(row)) == SQLITE_ROW)
         for (enum gauge gauge = 0; gauge < GAUGE_COUNT; gauge++)
             if (span_is(text_at(row, 2), gauge_facts[gauge].name))
                 *BUFFER_PUSH(&reader->sources, struct source) =
                     (struct source){sqlite.column_int64(row, 0), sqlite.column_int64(row, 1), gauge,
-                                    sqlite.column_double(row, 3), NULL};
+                                    .bound = sqlite.column_double(row, 3)};
     return result == SQLITE_DONE ? 0 : database_failure(reader->database, err);
 }
 
@@ -93,10 +100,13 @@ static struct track *find_track(struct reader *reader, int64_t id)
 {
     struct source *source = bsearch(&id, buffer_span(&reader->sources).bytes,
                                     BUFFER_COUNT(&reader->sources, struct source), sizeof *source, by_id);
-    struct subject *subject;
-    if (source && !source->track && (subject = read_subject(reader, source->subject, false)))
+    if (!source)
+        return NULL;
+    struct subject *subject = source->sought ? NULL : read_subject(reader, source->subject, false);
+    source->sought = true;
+    if (subject)
         source->track = usage_track(reader->usage, subject, source->gauge, source->bound, "");
-    return source ? source->track : NULL;
+    return source->track;
 }
 
 static void take_cell(struct reader *reader, sqlite3_stmt *row)
@@ -157,6 +167,10 @@ static int read_all(sqlite3 *database, struct usage *usage, struct origin *origi
     struct reader reader = {database, usage, .origin = origin};
     int result = read_sources(&reader, err) < 0 ? -1 : read_cells(&reader, err);
     buffer_free(&reader.sources);
+    for (size_t i = 0; i < COUNT(reader.subject_rows); i++)
+        statement_free(&reader.subject_rows[i]);
+    if (reader.crowded)
+        origin->note = "It has more holders than a report can take, so the latest are left out. Use --since.";
     if (result < 0 && err->code == EBADMSG && origin->rows) {
         origin->note = "It is damaged, and what follows the damage is left out. sqlite3's .recover may save more.";
         return 0;
