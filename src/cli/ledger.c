@@ -22,9 +22,10 @@ int own_ledger_read(struct usage *usage, struct error *err)
         return -1;
     json_auto_t *reply = NULL;
     AUTO(fd_close) int extract = -1;
+    json_t *request = json_pack("{ss sI sI}", "command", "ledger", "since", (json_int_t)usage->since, "until",
+                                (json_int_t)usage->until);
     /* Without a daemon, or with one from before there was a ledger, the file is all there is. */
-    if (daemon_ask_for_file(json_pack("{ss}", "command", "ledger"), &reply, &extract, err) < 0 &&
-        (err->code == EACCES || err->code == EPERM))
+    if (daemon_ask_for_file(request, &reply, &extract, err) < 0 && (err->code == EACCES || err->code == EPERM))
         return -1;
     const char *trouble = json_text(reply, "trouble");
     char path[PATH_MAX];

@@ -30,7 +30,8 @@ struct client {
     struct ending *ending; /* the same of a workload */
     struct job_wait *jobs;
 
-    bool wants_ledger;
+    bool wants_ledger, awaits_extract;
+    int64_t since, until; /* of what it reads from the ledger */
 
     LIST_ENTRY(client) link;
 };

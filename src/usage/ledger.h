@@ -40,5 +40,11 @@ int ledger_add(struct ledger *ledger, const struct ledger_entry *entry, struct e
 /* Rolls up what has aged, and drops what is older than `retention`, which may be NEVER. */
 int ledger_tidy(struct ledger *ledger, int64_t now, int64_t retention, struct error *err);
 
-/* Writes to `fd` a ledger without other users' subjects. A user may have been recorded under either name. */
-int ledger_extract(struct ledger *ledger, const char *user, const char *alias, int fd, struct error *err);
+/* What one user may see of a stretch of time. A user may have been recorded under either name. */
+struct ledger_view {
+    const char *user, *alias;
+    int64_t since, until;
+};
+
+/* Writes to `fd` a ledger that has only that. It is made in memory. */
+int ledger_extract(struct ledger *ledger, const struct ledger_view *view, int fd, struct error *err);

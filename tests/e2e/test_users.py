@@ -1,6 +1,7 @@
 """Users of one daemon see and control only their own workloads."""
 
 import grp
+import json
 import os
 import shutil
 import socket
@@ -9,6 +10,7 @@ import stat
 import pytest
 from machine import BIG, SMALL
 from processes import images, wait_until
+from test_ledger import make
 
 pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="acting as other users needs root")
 
@@ -182,6 +184,17 @@ def test_the_ledger_shows_each_user_their_own_workloads(shared):
     shared.run("his", **account(BOB)).hold(SMALL)
     assert (names(**account(ALICE)), names(**account(BOB)), names()) == ({"hers"}, {"his"}, {"hers", "his"})
     assert "denied" in shared.refusal("report", shared.dir / "ledger.db", **account(ALICE))
+
+
+def test_reports_of_one_user_at_once_each_get_their_own_part_of_the_ledger(machine):
+    make(machine.dir / "ledger.db")
+    machine.start_daemon(group=GROUP, ledger_retention="never")
+    periods = [["--until", "2026-01-02"], ["--since", "1h"]] * 4
+    asking = [machine.begin("report", "--json", *period, **account(ALICE)) for period in periods]
+    results = [machine.collect(process) for process in asking]
+    assert [result.stderr for result in results if result.returncode] == []
+    models = [[gpu["model"] for gpu in json.loads(result.stdout)["gpus"]] for result in results]
+    assert models == [["NVIDIA H100"], ["Simulated GPU"]] * 4
 
 
 def test_top_and_its_link_show_a_user_only_a_count_of_the_others(gateway, machine):

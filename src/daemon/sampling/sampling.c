@@ -78,10 +78,10 @@ static void on_written(void)
         log_line("the ledger is being kept again");
     told = *error;
     CLIENTS_EACH (client) {
-        bool is_owner = node_is_owner(client->peer.uid);
-        if (client->wants_ledger && (error->code || client->began + DRIVER_LAG <= scribe_covers) &&
-            (is_owner || client->peer.uid == scribe_job.asker))
-            answer(client, is_owner ? -1 : scribe_job.extract, error->code ? error->text : NULL);
+        bool served = client->awaits_extract || (client->wants_ledger && node_is_owner(client->peer.uid));
+        if (served && (error->code || client->began + DRIVER_LAG <= scribe_covers))
+            answer(client, client->awaits_extract ? scribe_job.extract : -1, error->code ? error->text : NULL);
+        client->awaits_extract = false;
     }
     fd_close(&scribe_job.extract);
     advance();
@@ -99,15 +99,21 @@ static void call_sampler(void)
         census_free(&sampler_job.census);
 }
 
-/* The sampler must be idle. */
-static void call_scribe(uid_t asker)
+/* The sampler must be idle. An extract is for one client alone, since two would share its file offset. */
+static void call_scribe(struct client *asker)
 {
     if (!scribe_job.entry.usage) {
         scribe_job.entry = entry_take();
         scribe_covers = sampler_job.sampled_until;
     }
     scribe_job.retention = node.config.ledger_retention;
-    scribe_job.asker = node_is_owner(asker) ? NO_USER : asker;
+    scribe_job.asker = NO_USER;
+    if (asker && !node_is_owner(asker->peer.uid)) {
+        asker->awaits_extract = true;
+        scribe_job.asker = asker->peer.uid;
+        scribe_job.since = asker->since;
+        scribe_job.until = asker->until;
+    }
     scribe_called_at = clock_now();
     worker_call(&scribe);
 }
@@ -116,14 +122,14 @@ static void advance(void)
 {
     if (sampler.busy || scribe.busy || finishing)
         return;
-    const struct client *asker = NULL;
+    struct client *asker = NULL;
     CLIENTS_EACH (client)
         if (client->wants_ledger && client->began + DRIVER_LAG <= sampler_job.sampled_until)
             asker = client;
     int64_t due = LEDGER_ROW - node.config.sample_period / 2;
     bool has_entry = scribe_job.entry.usage || entry_length() >= (node.config.ledger ? due : 1);
     if (asker || (has_entry && clock_now() - scribe_called_at >= LEDGER_ROW / 2))
-        call_scribe(asker ? asker->peer.uid : NO_USER);
+        call_scribe(asker);
 }
 
 static void on_tick(uv_timer_t *timer)
@@ -144,9 +150,11 @@ static void on_tick(uv_timer_t *timer)
 
 int serve_ledger(struct client *client, const json_t *request, struct error *err)
 {
-    (void)request;
     (void)err;
     client->wants_ledger = true;
+    client->since = json_integer_value(json_object_get(request, "since"));
+    client->until = json_integer_value(json_object_get(request, "until"));
+    client->until = client->until ? client->until : NEVER;
     client->began = clock_now();
     if (!uv_is_active((uv_handle_t *)&hurrier)) {
         uv_update_time(node.loop);
@@ -174,7 +182,7 @@ void sampling_finish(void)
         call_sampler();
     while (worker_await(&scribe, deadline) && worker_await(&sampler, deadline) &&
            (scribe_job.entry.usage || entry_length())) {
-        call_scribe(NO_USER);
+        call_scribe(NULL);
         if (!worker_await(&scribe, deadline) || scribe_job.entry.usage)
             break;
     }

@@ -34,15 +34,16 @@ static int store(struct scribe_job *job, struct error *err)
     return ledger_tidy(ledger, clock_wall(), job->retention, err);
 }
 
-static int extract(uid_t asker, struct error *err)
+static int extract(const struct scribe_job *job, struct error *err)
 {
     char name[USER_NAME_SIZE], number[16];
-    user_name(asker, name);
-    snprintf(number, sizeof number, "%u", asker);
+    user_name(job->asker, name);
+    snprintf(number, sizeof number, "%u", job->asker);
     AUTO(fd_close) int fd = memfd_create("gpudoze-ledger", MFD_CLOEXEC);
     if (fd < 0)
         return error_errno(err, "it cannot be copied");
-    return ledger_extract(ledger, name, number, fd, err) < 0 ? -1 : fd_steal(&fd);
+    struct ledger_view view = {name, number, job->since, job->until};
+    return ledger_extract(ledger, &view, fd, err) < 0 ? -1 : fd_steal(&fd);
 }
 
 void scribe_work(struct scribe_job *job)
@@ -59,7 +60,7 @@ void scribe_work(struct scribe_job *job)
     job->extract = -1;
     if (job->asker != NO_USER &&
         (ledger || (access(job->path, F_OK) == 0 && ledger_open(job->path, &ledger, err) == 0)))
-        job->extract = extract(job->asker, err);
+        job->extract = extract(job, err);
     if (err->code)
         ledger_close(&ledger);
 }

@@ -8,6 +8,7 @@ struct scribe_job {
     int64_t retention;
     struct ledger_entry entry; /* its usage is NULL once it is stored */
     uid_t asker;               /* who needs an extract, or NO_USER */
+    int64_t since, until;      /* of the extract */
 
     int extract;        /* a descriptor, or -1 */
     struct error error; /* its code is 0 if all went well */

@@ -267,7 +267,7 @@ int ledger_tidy(struct ledger *ledger, int64_t now, int64_t retention, struct er
     return finish(ledger->database, good, err);
 }
 
-static int copy_for(struct ledger *ledger, const char *user, const char *alias, struct error *err)
+static int copy_view(struct ledger *ledger, const struct ledger_view *view, struct error *err)
 {
     AUTO(statement_free) sqlite3_stmt *subjects = NULL;
     if (create_tables(ledger->database, "extract", err) < 0 ||
@@ -276,23 +276,25 @@ static int copy_for(struct ledger *ledger, const char *user, const char *alias, 
                           " FROM main.subjects WHERE user IN ('', ?, ?)",
                           &subjects, err) < 0)
         return -1;
-    bind_text(subjects, 1, user);
-    bind_text(subjects, 2, alias);
+    bind_text(subjects, 1, view->user);
+    bind_text(subjects, 2, view->alias);
     if (execute(ledger, subjects, err) < 0)
         return -1;
     return database_run(ledger->database, err,
                         "INSERT INTO extract.tracks SELECT id, subject, gauge, bound FROM main.tracks"
                         " WHERE subject IN (SELECT id FROM extract.subjects);"
                         "INSERT INTO extract.cells SELECT width, start, track, length, seen, sum, peak, quiet, spells"
-                        " FROM main.cells WHERE track IN (SELECT id FROM extract.tracks)");
+                        " FROM main.cells WHERE start + length > %lld AND start < %lld"
+                        " AND track IN (SELECT id FROM extract.tracks)",
+                        (long long)(view->since / MILLISECOND), (long long)(view->until / MILLISECOND));
 }
 
-int ledger_extract(struct ledger *ledger, const char *user, const char *alias, int fd, struct error *err)
+int ledger_extract(struct ledger *ledger, const struct ledger_view *view, int fd, struct error *err)
 {
     if (database_run(ledger->database, err, "ATTACH ':memory:' AS extract") < 0)
         return -1;
     sqlite3_int64 size = 0;
-    int result = copy_for(ledger, user, alias, err);
+    int result = copy_view(ledger, view, err);
     unsigned char *bytes = result < 0 ? NULL : sqlite.serialize(ledger->database, "extract", &size, 0);
     if (result == 0 && (!bytes || write(fd, bytes, (size_t)size) != size))
         result = error_set(err, ENOMEM, "there is no memory for a copy of it");
