@@ -159,7 +159,7 @@ static bool is_on_offer(const struct stint *pause)
     if (chief && chief->kind == SUBJECT_HOLDER &&
         holder_seconds(chief, pause->first, pause->end) > pause->busy.seen / 2)
         return false;
-    LISTED_EACH (holder, &pause->claim.gpu->holders)
+    HOLDERS_DURING (holder, pause->claim.gpu, pause->first, pause->end)
         if (gauge_sum(holder, GAUGE_ASLEEP, pause->first, pause->end).sum >= pause->busy.seen / 2)
             return true;
     return false;

@@ -141,6 +141,71 @@ static void holders_join(struct fleet *fleet, json_t *by_holder, const json_t *b
     }
 }
 
+/* From a holder's first cell to its last. Sorted by `first`, a GPU's are a tree whose root is in the middle. */
+struct tenure {
+    const struct subject *holder;
+    uint32_t place, first, end;
+    uint32_t latest; /* the last end in its subtree */
+};
+
+static int by_first(const void *a, const void *b)
+{
+    const struct tenure *one = a, *other = b;
+    return one->first != other->first ? (one->first > other->first) - (one->first < other->first)
+                                      : (one->place > other->place) - (one->place < other->place);
+}
+
+static uint32_t tenures_link(struct tenure *tenures, size_t low, size_t high)
+{
+    if (low == high)
+        return 0;
+    size_t root = (low + high) / 2;
+    uint64_t below = greater(tenures_link(tenures, low, root), tenures_link(tenures, root + 1, high));
+    return tenures[root].latest = (uint32_t)greater(below, tenures[root].end);
+}
+
+static void tenures_list(struct fleet_gpu *gpu)
+{
+    uint32_t count = 0;
+    LISTED_EACH (holder, &gpu->holders) {
+        struct tenure tenure = {holder, count++, .first = UINT32_MAX};
+        for (const struct track *track = holder->tracks; track; track = track->next) {
+            const struct cell *cells = BUFFER_ITEMS(&track->cells, struct cell);
+            if (!track->cells.size)
+                continue;
+            tenure.first = (uint32_t)lesser(tenure.first, cells[0].slot);
+            tenure.end = (uint32_t)greater(tenure.end, cells[BUFFER_COUNT(&track->cells, struct cell) - 1].slot + 1);
+        }
+        *BUFFER_PUSH(&gpu->tenures, struct tenure) = tenure;
+    }
+    if (count)
+        qsort(gpu->tenures.bytes, count, sizeof(struct tenure), by_first);
+    tenures_link(BUFFER_ITEMS(&gpu->tenures, struct tenure), 0, count);
+}
+
+/* The first in a subtree, from place `from` on, that ends after `slot`. */
+static const struct tenure *tenure_find(const struct tenure *tenures, size_t low, size_t high, size_t from,
+                                        uint32_t slot)
+{
+    size_t root = (low + high) / 2;
+    if (low == high || high <= from || tenures[root].latest <= slot)
+        return NULL;
+    const struct tenure *found = tenure_find(tenures, low, root, from, slot);
+    if (!found && root >= from && tenures[root].end > slot)
+        return &tenures[root];
+    return found ? found : tenure_find(tenures, root + 1, high, from, slot);
+}
+
+const struct subject *fleet_next_holder(const struct fleet_gpu *gpu, uint32_t first, uint32_t end, size_t *place)
+{
+    const struct tenure *tenures = BUFFER_ITEMS(&gpu->tenures, struct tenure);
+    const struct tenure *found = tenure_find(tenures, 0, BUFFER_COUNT(&gpu->tenures, struct tenure), *place, first);
+    if (!found || found->first >= end)
+        return NULL;
+    *place = (size_t)(found - tenures) + 1;
+    return found->holder;
+}
+
 static bool is_held_for(const struct fleet_gpu *gpu, const struct subject *server)
 {
     LISTED_EACH (holder, &gpu->holders)
@@ -192,6 +257,8 @@ struct fleet *fleet_create(const struct usage *usage)
     json_auto_t *by_host = json_object(), *by_holder = json_object();
     gpus_find(fleet, by_host);
     holders_join(fleet, by_holder, by_host);
+    for (size_t i = 0; i < fleet->count + fleet->strays; i++)
+        tenures_list(&fleet->gpus[i]);
     servers_join(fleet, by_holder, by_host);
     return fleet;
 }
@@ -204,6 +271,7 @@ void fleet_free(struct fleet **ending)
     for (size_t i = 0; i < fleet->count + fleet->strays; i++) {
         buffer_free(&fleet->gpus[i].holders);
         buffer_free(&fleet->gpus[i].servers);
+        buffer_free(&fleet->gpus[i].tenures);
     }
     arena_drop(&fleet->arena);
     free(fleet);

@@ -15,6 +15,7 @@ struct fleet_gpu {
     const struct track *busy;       /* when any kernel ran, by whichever gauge it has; NULL if none */
     const struct track *watch;      /* what says when it was observed: `busy`, or else its longest track, or NULL */
     struct buffer holders, servers; /* const struct subject * */
+    struct buffer tenures;          /* of its holders, for HOLDERS_DURING */
     bool was_cut;                   /* into MIG instances, at other times */
 };
 
@@ -42,6 +43,13 @@ double fleet_held(const struct fleet_gpu *gpu, const struct cell *watched);
 #define LISTED_EACH(item, list)                                                                \
     for (const struct subject **item##_at = BUFFER_ITEMS(list, const struct subject *), *item; \
          (list)->size && (const char *)item##_at < (list)->bytes + (list)->size && (item = *item##_at); item##_at++)
+
+/* The next of its holders, from `*place` on, that may have been there from slot `first` to before `end`; or NULL. */
+const struct subject *fleet_next_holder(const struct fleet_gpu *gpu, uint32_t first, uint32_t end, size_t *place);
+
+#define HOLDERS_DURING(item, gpu, first, end)                                    \
+    for (size_t item##_place = 0, item##_once = 1; item##_once; item##_once = 0) \
+        for (const struct subject *item; (item = fleet_next_holder(gpu, first, end, &item##_place));)
 
 static inline const char *subject_name(const struct subject *subject)
 {

@@ -46,7 +46,7 @@ static const struct subject *chief_holder(const struct stint *stint)
     bool idle = !(cell_mean(stint->busy) > gauge_facts[GAUGE_BUSY].quiet);
     const struct subject *chief = NULL;
     double most = 0, longest = 0;
-    LISTED_EACH (holder, &stint->setting->gpu->holders) {
+    HOLDERS_DURING (holder, stint->setting->gpu, stint->first, stint->end) {
         double there = holder_seconds(holder, stint->first, stint->end);
         if (there <= 0)
             continue;
@@ -242,7 +242,7 @@ static bool is_overloaded(struct stint *stint)
     if (stint->quality.standing == STANDING_MISSED)
         return claim_busy(stint, REASON_LATE, 1, NAN);
     double waiting = 0;
-    LISTED_EACH (holder, &stint->setting->gpu->holders)
+    HOLDERS_DURING (holder, stint->setting->gpu, stint->first, stint->end)
         waiting = fmax(waiting, gauge_sum(holder, GAUGE_WAITING, stint->first, stint->end).sum / stint->busy.seen);
     if (!full || waiting < MUCH_WAITING)
         return false;

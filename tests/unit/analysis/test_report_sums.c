@@ -1,5 +1,6 @@
 /* The report's arithmetic: what counts, how much, and only once. */
 #include "analysis/report/causes.h"
+#include "analysis/report/fleet.h"
 #include "analysis/report/wording.h"
 #include "planted.h"
 #include "unit.h"
@@ -65,6 +66,33 @@ TEST(a_gap_is_neither_idle_nor_paid_for)
     assert_near(number(summary, "wasted_gpu_hours"), 3);
     assert_true(is_unknown(summary, "allocated_pct") && is_unknown(summary, "sm_pct"));
     assert_true(asks_for(report, "memory"));
+}
+
+TEST(only_the_holders_of_a_time_are_visited)
+{
+    AUTO(usage_free) struct usage *usage = usage_create();
+    usage->width = HOUR;
+    struct subject *gpu = add(usage, SUBJECT_GPU, NULL, "0");
+    hold(usage, gpu, GAUGE_BUSY, 0, 400, 1);
+    add(usage, SUBJECT_HOLDER, gpu, "never seen");
+    hold(usage, add(usage, SUBJECT_HOLDER, gpu, "always there"), GAUGE_ASLEEP, 0, 400, 1);
+    for (int i = 0; i < 300; i++) {
+        char id[12];
+        snprintf(id, sizeof id, "%d", i);
+        hold(usage, add(usage, SUBJECT_HOLDER, gpu, id), GAUGE_ASLEEP, i * 77 % 300, i * 77 % 300 + 1 + i % 9, 1);
+    }
+    AUTO(fleet_free) struct fleet *fleet = fleet_create(usage);
+    BUFFER_EACH (const struct cell, cell, &fleet->gpus->busy->cells) {
+        uint32_t first = cell->slot, end = first + 1 + first % 3;
+        size_t there = 0, visited = 0;
+        LISTED_EACH (holder, &fleet->gpus->holders)
+            there += holder_seconds(holder, first, end) > 0;
+        HOLDERS_DURING (holder, fleet->gpus, first, end) {
+            assert_true(holder_seconds(holder, first, end) > 0);
+            visited++;
+        }
+        assert_int_equal(visited, there);
+    }
 }
 
 TEST(what_is_unknown_is_null)
@@ -218,6 +246,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_gap_is_neither_idle_nor_paid_for),
+        cmocka_unit_test(only_the_holders_of_a_time_are_visited),
         cmocka_unit_test(what_is_unknown_is_null),
         cmocka_unit_test(instances_count_by_size_and_their_board_not_at_all),
         cmocka_unit_test(holders_divide_a_shared_gpu),
