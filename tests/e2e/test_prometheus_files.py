@@ -202,7 +202,7 @@ def test_a_board_counts_until_it_is_cut_up(report):
 
     result = report(hour(0, UTIL, gpu()), hour(1, *instance("4g.20gb")), hour(2, *instance("3g.20gb")))
     assert {each["id"]: each["hours"] for each in result["gpus"]} == {"0": 1, "1 (4g.20gb)": 1, "1 (3g.20gb)": 1}
-    assert pick(result["summary"], "gpu_hours", "unobserved_gpu_hours") == approx((2, 0))
+    assert pick(result["summary"], "gpu_hours", "unobserved_gpu_hours", "boards") == approx((2, 0, 1))
 
 
 @pytest.mark.parametrize("order", [1, -1])

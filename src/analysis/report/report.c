@@ -15,7 +15,7 @@ static const char *const share_keys[SHARES] = {"allocated_pct", "busy_pct",  "sm
 
 /* Time is in GPU-seconds. */
 struct totals {
-    double weight, seen, unobserved;
+    double seen, unobserved;
     struct mean shares[SHARES];    /* by time */
     struct mean snapshots[SHARES]; /* by size, for when no time has passed */
 };
@@ -85,7 +85,6 @@ static json_t *gpu_json(const struct fleet_gpu *gpu, struct totals *totals)
                                            "memory_total", whole_json(size),                             //
                                            "watts", figure_json(subject_mean(subject, GAUGE_POWER), 2),  //
                                            "causes"));
-    totals->weight += gpu->weight;
     totals->seen += seen * gpu->weight;
     totals->unobserved += unobserved * gpu->weight;
     return json;
@@ -96,12 +95,26 @@ static double share_seconds(struct mean share)
     return share.weight > 0 ? share.sum : NAN;
 }
 
+/* However often a board was cut up anew, it is one at most. */
+static double count_boards(const struct fleet *fleet)
+{
+    json_auto_t *shares = json_object();
+    double boards = 0;
+    for (const struct fleet_gpu *gpu = fleet->gpus; gpu < fleet->gpus + fleet->count; gpu++) {
+        const char *board = identity(subject_board(gpu->subject));
+        double before = json_number_value(json_object_get(shares, board)), after = fmin(1, before + gpu->weight);
+        json_object_set_new(shares, board, json_real(after));
+        boards += after - before;
+    }
+    return boards;
+}
+
 static json_t *summary_json(const struct fleet *fleet, const struct totals *totals, double rate)
 {
     struct mean busy = totals->shares[SHARE_BUSY];
     json_t *json = json_pack("{s:I, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o}",                              //
                              "gpus", (json_int_t)fleet->count,                                                  //
-                             "boards", figure_json(totals->weight, 6),                                          //
+                             "boards", figure_json(count_boards(fleet), 6),                                     //
                              "gpu_hours", hours_json(totals->seen),                                             //
                              "unobserved_gpu_hours", hours_json(totals->unobserved),                            //
                              "allocated_gpu_hours", hours_json(share_seconds(totals->shares[SHARE_ALLOCATED])), //
