@@ -92,3 +92,24 @@ def test_powershell_changes_nothing(machine, telemetry, tmp_path, name):
     clean = machine.json("report", log)
     log.write_text(text, encoding="utf-16", newline="\r\n")
     assert machine.json("report", log) == clean
+
+
+@pytest.mark.parametrize(
+    "header, row",
+    [
+        ("# gpu    sm    fb", "    0    30  9000"),
+        ("# gpu   pid  type    sm   command", "    0     7     C    30   python"),
+    ],
+)
+def test_colours_and_a_title_change_nothing(machine, tmp_path, header, row):
+    def read(lines):
+        (tmp_path / "log").write_text("\n".join([*lines, ""]), encoding="utf-8")
+        return machine.json("report", tmp_path / "log")
+
+    lines = [header, *[row] * 9]
+    clean = read(lines)
+    assert clean["summary"]["busy_pct"] == 30
+    assert read(f"\033[1;32m{line}\033(B\033[m" for line in lines) == clean
+    assert read(line.replace("30", "\033[01;31m\033[K30\033[m\033[K") for line in lines) == clean
+    for title in ("Журнал загрузки", "显卡 日志 ✅", "# Zürich, März", "my GPU log", "93 ℃, 52 µm, 50 ㎡"):
+        assert read([title, "", *lines]) == clean

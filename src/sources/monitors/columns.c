@@ -26,12 +26,26 @@ static bool parse_header(const struct dialect *dialect, struct span line, struct
            dialect->is_header(words + at, header->count - at);
 }
 
-static bool find_header(const struct dialect *dialect, struct span head, struct span *line)
+/* The line, or a copy of it in `room` that has no escape sequences. */
+static struct span uncoloured(struct span line, struct buffer *room)
+{
+    if (!memchr(line.bytes, '\033', line.size))
+        return line;
+    room->size = 0;
+    while (line.size) {
+        size_t escape = escape_size(line);
+        buffer_add(room, (struct span){line.bytes, !escape});
+        line = span_from(line, greater(escape, 1));
+    }
+    return buffer_span(room);
+}
+
+static bool find_header(const struct dialect *dialect, struct span head, struct buffer *room, struct span *line)
 {
     char newline = memchr(head.bytes, '\n', head.size) ? '\n' : '\r';
     struct header header;
     while (head.size) {
-        *line = span_take(&head, newline);
+        *line = uncoloured(span_take(&head, newline), room);
         line->size -= span_ends(*line, "\r");
         if (parse_header(dialect, *line, &header))
             return true;
@@ -41,7 +55,8 @@ static bool find_header(const struct dialect *dialect, struct span head, struct 
 
 bool columns_judge(const struct dialect *dialect, struct span head)
 {
-    return find_header(dialect, head, &(struct span){0});
+    AUTO(buffer_free) struct buffer room = {0};
+    return find_header(dialect, head, &room, &(struct span){0});
 }
 
 static bool take_header(struct columns *columns, struct span line)
@@ -77,7 +92,7 @@ bool columns_open(struct columns *columns, struct source *source, const struct d
 {
     *columns = (struct columns){.recorder = {.source = source}, .dialect = dialect, .round = 1};
     struct span line;
-    return find_header(dialect, input_ahead(source->input), &line) && take_header(columns, line);
+    return find_header(dialect, input_ahead(source->input), &columns->plain, &line) && take_header(columns, line);
 }
 
 bool columns_assume(struct columns *columns, struct span names)
@@ -94,6 +109,7 @@ void columns_close(struct columns *columns)
     buffer_free(&columns->untried);
     buffer_free(&columns->proven);
     buffer_free(&columns->stamp);
+    buffer_free(&columns->plain);
 }
 
 size_t columns_place(const struct columns *columns, const char *name)
@@ -232,13 +248,18 @@ static bool fit_row(struct columns *columns, struct span line, size_t count)
     return fits;
 }
 
-/* Digits would be those of a row that has been joined to it. */
-static bool is_line_of_units(struct span line)
+static bool has_digit(struct span line)
 {
     for (size_t i = 0; i < line.size; i++)
         if ((unsigned)(line.bytes[i] - '0') < 10)
-            return false;
-    return span_has_like(line, "id");
+            return true;
+    return false;
+}
+
+/* Digits would be those of a row that has been joined to it. */
+static bool is_line_of_units(struct span line)
+{
+    return !has_digit(line) && span_has_like(line, "id");
 }
 
 /* A blank line, a header, or the line below one. */
@@ -253,6 +274,18 @@ static bool is_remark(struct columns *columns, struct span line, size_t count)
         columns->recorder.source->origin->rows)
         columns_reject(columns);
     return true;
+}
+
+/* A title may have as many words as a row, but a row has digits, and begins in ASCII. */
+static bool is_title(const struct columns *columns, struct span line, size_t count)
+{
+    if (columns->recorder.source->origin->rows || memchr(line.bytes, '#', line.size))
+        return false;
+    struct span start = fields_join(columns->words[0], columns->words[count > 1]);
+    for (size_t i = 0; i < start.size; i++)
+        if (start.bytes[i] & 0x80)
+            return true;
+    return !has_digit(line);
 }
 
 /* Neither a row nor a remark. Text above the first row is a title. */
@@ -279,8 +312,9 @@ int columns_next(struct columns *columns, struct error *err)
     struct span line;
     int status;
     while ((status = input_line(source->input, &line, err)) > 0) {
+        line = uncoloured(line, &columns->plain);
         size_t count = fields_split(line, columns->words, COUNT(columns->words));
-        if (is_remark(columns, line, count))
+        if (is_remark(columns, line, count) || is_title(columns, line, count))
             continue;
         /* A line of `date` can have as many words as a row. */
         bool is_date = !columns->clock && memchr(line.bytes, ':', line.size) &&

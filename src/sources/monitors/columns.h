@@ -45,6 +45,7 @@ struct columns {
 
     struct span words[MOST_COLUMNS + 1];
     struct buffer untried, proven; /* the lines of a header that no row has fitted yet, and of the last that one has */
+    struct buffer plain;           /* a line without its colours */
     uint64_t untried_line;
     size_t lead, stamp_words, last_size;
     enum alignment alignment;

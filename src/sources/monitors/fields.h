@@ -11,6 +11,17 @@ static inline bool field_parts(char byte)
     return byte == ' ' || byte == '\t' || byte == ',';
 }
 
+/* Of the terminal's escape sequence, such as a colour, that `text` begins with; or 0. */
+static inline size_t escape_size(struct span text)
+{
+    if (!span_starts(text, "\033[") && !span_starts(text, "\033("))
+        return 0;
+    size_t at = 2;
+    while (at < text.size && text.bytes[at] >= '0' && text.bytes[at] < '@')
+        at++;
+    return at < text.size && text.bytes[at] >= '@' ? at + 1 : 0;
+}
+
 /* The next word, which is empty at the end. */
 static inline struct span field_take(struct span *rest)
 {

@@ -36,12 +36,8 @@ static enum likeness judge(struct span head)
 /* Without the escape sequences of `clear`, and spaces. */
 static struct span tidy(struct span line)
 {
-    while (span_starts(line, "\033[")) {
-        size_t at = 2;
-        while (at < line.size && line.bytes[at] < '@')
-            at++;
-        line = span_from(line, lesser(at + 1, line.size));
-    }
+    while (escape_size(line))
+        line = span_from(line, escape_size(line));
     return span_trim(line);
 }
 
