@@ -52,8 +52,16 @@ int sources_read_input(struct usage *usage, struct input *input, const struct so
     source.origin->format = format->name;
     source.fingerprint = XXH3_64bits(input_ahead(input).bytes, input_ahead(input).size);
     input->progress = options->progress;
-    if (format->read(&source, err) < 0)
+    source.origin->line = &input->line;
+    int status = format->read(&source, err);
+    source.origin->line = NULL;
+    if (status < 0)
         return -1;
+    if (source.origin->misweighed)
+        return error_set(err, EINVAL,
+                         "%s is not in order of time, so its readings cannot be weighed; sort its rows by time, or if "
+                         "it joins the logs of several machines, give each a file",
+                         input->name);
     if (!source.origin->rows && source.origin->damaged)
         return error_set(err, ENODATA, "%s looks like %s, but no line of it can be read; see line %llu", input->name,
                          format->name, (unsigned long long)source.origin->first_damaged_line);

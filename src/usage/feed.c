@@ -9,6 +9,13 @@
 /* With nothing to compare it to, two readings further apart than this are two snapshots. */
 #define LONGEST_LONE_INTERVAL (60 * MINUTE)
 
+/* A reading so far from its neighbours has the wrong year, unless the next bears it out. */
+#define LEAP (INT64_C(300) * 24 * 60 * MINUTE)
+#define MOST_DOUBTED 2
+
+/* How far readings out of order may move the mean of GAUGE_BUSY. */
+#define MOST_BIAS 0.01
+
 /* Two tracks at once, and with masks, since a branch on whether a GPU is idle is often guessed wrong. */
 typedef double pair __attribute__((vector_size(2 * sizeof(double))));
 typedef int64_t mask __attribute__((vector_size(sizeof(pair))));
@@ -25,6 +32,11 @@ struct run {
     struct sums *sums;
 };
 
+struct doubted {
+    int64_t time;
+    uint64_t line;
+};
+
 struct feed {
     struct usage *usage;
     struct origin *origin;
@@ -32,14 +44,17 @@ struct feed {
     int64_t stood; /* the last reading that was counted */
     size_t count;
     uint64_t added, counted;
-    uint64_t turns; /* from forwards to backwards, or back */
-    int64_t turned; /* the latest time from which it went back */
-    uint64_t lost;  /* readings before that, whose time was covered already */
-    unsigned alike; /* readings of the latest moment */
+    uint64_t turns;       /* from forwards to backwards, or back */
+    int64_t turned;       /* the latest time from which it went back */
+    uint64_t lost;        /* readings before that, whose time was covered already */
+    double bias, scatter; /* by how much those were busier than that time: the sum, and that of squares */
+    unsigned alike;       /* readings of the latest moment */
     int64_t times[RING];
     uint64_t missing[RING];
     size_t pairs;
-    double *values; /* RING rows of that many pairs */
+    double *values; /* RING rows of that many pairs, and then those of the doubted */
+    struct doubted doubted[MOST_DOUBTED];
+    size_t doubts;
     struct run run;
     struct track *tracks[];
 };
@@ -54,7 +69,7 @@ struct feed *feed_open(struct usage *usage, struct origin *origin, struct track 
                           period,
                           .count = count,
                           .pairs = pairs,
-                          .values = must_calloc(RING * pairs, sizeof(pair)),
+                          .values = must_calloc((RING + MOST_DOUBTED) * pairs, sizeof(pair)),
                           .run.sums = must_calloc(pairs, sizeof(struct sums))};
     memcpy((void *)feed->tracks, (const void *)tracks, count * sizeof(struct track *));
     return feed;
@@ -173,6 +188,19 @@ static int64_t run_add(struct feed *feed, uint64_t reading, int64_t start, int64
     return start;
 }
 
+static void note_lost(struct feed *feed, int64_t time, const double *values)
+{
+    uint32_t slot = (uint32_t)(time / feed->usage->width);
+    feed->lost++;
+    for (size_t i = 0; i < feed->count; i++) {
+        if (feed->tracks[i]->gauge != GAUGE_BUSY)
+            continue;
+        double above = values[i] - cell_mean(track_sum(feed->tracks[i], slot, slot + 1));
+        feed->bias += isnan(above) ? 0 : above;
+        feed->scatter += isnan(above) ? 0 : above * above;
+    }
+}
+
 static void count_reading(struct feed *feed)
 {
     uint64_t reading = feed->counted++;
@@ -189,8 +217,9 @@ static void count_reading(struct feed *feed)
     int64_t end = falls ? time : time + stands, start = run_add(feed, reading, end - stands, end);
     if (stands && start == end)
         return;
-    feed->lost += time < feed->turned && track_covers(feed->tracks[0], start);
     const double *values = row(feed, reading), *following = row(feed, reading + 1);
+    if (time < feed->turned && track_covers(feed->tracks[0], start))
+        note_lost(feed, start, values);
     for (size_t i = 0; i < feed->count; i++) {
         struct track *track = feed->tracks[i];
         if (isnan(values[i]))
@@ -231,7 +260,7 @@ static inline __attribute__((always_inline)) void keep(struct feed *feed, const 
     feed->missing[(feed->added - 1) % RING] = missing;
 }
 
-void feed_add(struct feed *feed, int64_t time, const double *values)
+static void take(struct feed *feed, int64_t time, const double *values)
 {
     bool again = feed->added && feed->times[(feed->added - 1) % RING] == time;
     bool wanted = time >= feed->usage->since && time < feed->usage->until;
@@ -247,17 +276,82 @@ void feed_add(struct feed *feed, int64_t time, const double *values)
         count_reading(feed);
 }
 
+static double *doubted_row(const struct feed *feed, size_t doubt)
+{
+    return feed->values + (RING + doubt) * 2 * feed->pairs;
+}
+
+static bool is_near(int64_t time, int64_t other)
+{
+    return (uint64_t)time - (uint64_t)other + LEAP < 2 * LEAP;
+}
+
+/* Takes the doubted readings that are near `time`. One line may have given readings to several feeds. */
+static void settle_doubts(struct feed *feed, int64_t time)
+{
+    struct origin *origin = feed->origin;
+    for (size_t i = 0; i < feed->doubts; i++) {
+        uint64_t line = feed->doubted[i].line;
+        if (is_near(feed->doubted[i].time, time)) {
+            take(feed, feed->doubted[i].time, doubted_row(feed, i));
+        } else if (line != origin->last_stray_line) {
+            origin->last_stray_line = line;
+            origin->first_damaged_line = origin->damaged++ ? lesser(origin->first_damaged_line, line) : line;
+        }
+    }
+    feed->doubts = 0;
+}
+
+/* Readings that are all far apart are snapshots. */
+static void trust_doubts(struct feed *feed)
+{
+    for (size_t i = 0; i < feed->doubts; i++)
+        take(feed, feed->doubted[i].time, doubted_row(feed, i));
+    feed->doubts = 0;
+}
+
+static __attribute__((noinline)) void sift(struct feed *feed, int64_t time, const double *values, bool follows)
+{
+    for (size_t i = 0; i < feed->doubts; i++)
+        follows |= is_near(time, feed->doubted[i].time);
+    if (follows || feed->period || !feed->origin->line) {
+        settle_doubts(feed, time);
+        take(feed, time, values);
+        return;
+    }
+    if (feed->doubts == MOST_DOUBTED)
+        trust_doubts(feed);
+    memcpy(doubted_row(feed, feed->doubts), values, feed->count * sizeof *values);
+    feed->doubted[feed->doubts++] = (struct doubted){time, *feed->origin->line};
+}
+
+void feed_add(struct feed *feed, int64_t time, const double *values)
+{
+    bool follows = feed->added && is_near(time, feed->times[(feed->added - 1) % RING]);
+    if (follows && !feed->doubts)
+        take(feed, time, values);
+    else
+        sift(feed, time, values, follows);
+}
+
 void feed_close(struct feed **ending)
 {
     struct feed *feed = STEAL(*ending);
     if (!feed)
         return;
+    if (feed->added > 1 && llabs(step(feed, feed->added - 2)) < LEAP)
+        settle_doubts(feed, feed->times[(feed->added - 1) % RING]);
+    trust_doubts(feed);
     while (feed->counted < feed->added)
         count_reading(feed);
     run_end(feed);
     /* Sorted by another column, a log turns only once for each value. Two logs that overlap, end to end, turn twice. */
-    feed->origin->disordered |=
-        (feed->turns > 8 && feed->turns > feed->added / 4) || (feed->turns > 2 && feed->lost > feed->added / 10);
+    bool overlaps = feed->lost > feed->added / 10;
+    bool disordered = (feed->turns > 8 && feed->turns > feed->added / 4) || (feed->turns > 2 && overlaps);
+    feed->origin->disordered |= disordered;
+    /* Two loggers of one GPU differ too, but only by chance. */
+    feed->origin->misweighed |= fabs(feed->bias) > MOST_BIAS * (double)feed->added &&
+                                (disordered || (overlaps && fabs(feed->bias) > 4 * sqrt(feed->scatter)));
     free(feed->run.sums);
     free(feed->values);
     free(feed);

@@ -4,6 +4,7 @@
  * A reading stands until the next. Where that comes over 2.5 times later than is usual around there, it stands only for
  * the usual time and the rest is a gap. So does the last. Readings of one moment are averaged. Times may run backwards.
  * A counter's increase is spread over the whole time between two readings, and a drop is a restart from zero.
+ * A lone reading that is most of a year from the rest has a wrong date, and its line counts as damaged.
  */
 #pragma once
 

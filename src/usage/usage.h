@@ -70,8 +70,11 @@ struct subject {
 struct origin {
     const char *name, *format;
     uint64_t rows, damaged, first_damaged_line;
+    const uint64_t *line; /* the number of the one being read; NULL once it has been read, or if it has none */
+    uint64_t last_stray_line;
     uint64_t discarded; /* readings out of range */
     bool disordered;    /* its times go back and forth too often to be weighed */
+    bool misweighed;    /* readings that came out of order contradict those that stood for their time */
     bool no_clock;      /* its times are made up, from an assumed period */
     bool no_zone;       /* its times are a wall clock's, taken as UTC */
     bool simulated;

@@ -199,15 +199,45 @@ def test_a_uuid_that_has_lost_a_part_is_no_gpu(machine):
     assert (busy(result), seconds(result), result["inputs"][0]["damaged"]) == ([50], 100, 1)
 
 
-def test_a_log_that_is_sorted_by_another_column_says_so(machine):
+def test_a_log_that_is_sorted_by_another_column_is_refused(machine):
     chance = random.Random(1)
     lines = [f"{stamp(second)}, {chance.choice([0, 30, 60, 90])} %" for second in range(1000)]
     header = "timestamp, utilization.gpu [%]"
-    assert report(machine, [header, *sorted(lines, key=lambda line: line[-4:])])["inputs"][0]["disordered"]
+    by_turns = [f"{stamp(second)}, {second % 2 * 90} %" for second in range(1000)]
+    for log in (lines, by_turns):
+        for reverse in (False, True):
+            name = save(machine, [header, *sorted(log, key=lambda line: line[-4:], reverse=reverse)])
+            assert "sort its rows by time" in machine.refusal("report", name)
+    other_logger = [f"{stamp(second)[:-3]}500, {chance.choice([0, 90])} %" for second in range(1000)]
+    assert seconds(report(machine, [header, *lines, *other_logger])) == pytest.approx(1000, abs=1)
     overlapping, shuffled = lines[:700] + lines[300:], lines[750:] + lines[500:750] + lines[250:500] + lines[:250]
     for pieces in (overlapping, shuffled):
         result = report(machine, [header, *pieces])
         assert (seconds(result), result["inputs"][0]["disordered"]) == (1000, False)
+
+
+@pytest.mark.parametrize("year", ["2016", "2027"])
+@pytest.mark.parametrize("place", [0, 1, 50, 98, 99])
+def test_a_row_with_a_wrong_year_is_damaged(machine, place, year):
+    lines = [f"{stamp(second)}, 50 %" for second in range(100)]
+    lines[place] = year + lines[place][4:].replace("50 %", "100 %")
+    result = report(machine, ["timestamp, utilization.gpu [%]", *lines])
+    assert (busy(result), result["summary"]["unobserved_gpu_hours"]) == ([50], 0)
+    assert result["period"]["seconds"] == pytest.approx(100, abs=1)
+    assert (result["inputs"][0]["damaged"], result["inputs"][0]["first_damaged_line"]) == (1, place + 2)
+
+
+def test_a_log_may_go_on_a_year_later(machine):
+    lines = [f"{stamp(second + year * 365 * 86400)}, 50 %" for year in (0, 1) for second in range(50)]
+    result = report(machine, ["timestamp, utilization.gpu [%]", *lines])
+    assert (seconds(result), result["inputs"][0]["damaged"]) == (100, 0)
+
+
+def test_a_log_of_processes_alone_is_shown_in_hours(machine):
+    lines = [f"{stamp(60 * minute)}, {UUIDS[0]}, 7, python, 900 MiB" for minute in range(600)]
+    name = save(machine, ["timestamp, gpu_uuid, pid, process_name, used_gpu_memory [MiB]", *lines])
+    shown = machine.gpudoze("report", name).stdout
+    assert "GPU-hours" in shown and "GPU-seconds" not in shown
 
 
 def test_a_clock_that_is_put_back_loses_no_hour(machine):
