@@ -52,9 +52,8 @@ static int read_options(const struct invocation *invocation, struct plan_options
 
 static int read_demands(char **paths, struct demands *demands, struct error *err)
 {
-    for (char **path = paths; *path; path++)
-        if (input_read(*path, paths[1], demands, err) < 0)
-            return -1;
+    if (inputs_read(paths, demands, err) < 0)
+        return -1;
     if (*paths)
         return demands->count ? 0 : error_set(err, ENODATA, "%.200s has no workload that needs a GPU", *paths);
     json_auto_t *status = NULL;

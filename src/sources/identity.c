@@ -53,10 +53,11 @@ static json_int_t count_machine(const struct source *source, bool may_be_sequel)
     AUTO(buffer_free) struct buffer key = {0};
     make_sequel_key(&key, source);
     const json_t *last = json_object_get(aliases, buffer_string(&key));
-    if (may_be_sequel && last && source->first_time >= json_integer_value(json_array_get(last, 0)))
+    bool apart = source->options->machine_each;
+    if (may_be_sequel && !apart && last && source->first_time >= json_integer_value(json_array_get(last, 0)))
         return json_integer_value(json_array_get(last, 1));
     key.size = 0;
-    buffer_printf(&key, "logs in %s", source->origin->format);
+    buffer_printf(&key, "logs in %s", apart && !source->of_processes ? "any format" : source->origin->format);
     json_int_t before = json_integer_value(json_object_get(aliases, buffer_string(&key)));
     json_object_set_new(aliases, buffer_string(&key), json_integer(before + 1));
     return before;

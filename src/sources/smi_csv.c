@@ -31,8 +31,10 @@ static int begin_table(struct smi_reader *reader, struct span header, const stru
     smi_plan_columns(table);
     if (smi_names_gpus(layout) || smi_has(layout, SMI_PID))
         table->rounds.size = 1;
-    if (smi_has(layout, SMI_PID) && reader->table_count == 1)
+    if (smi_has(layout, SMI_PID) && reader->table_count == 1) {
         source->origin->format = "nvidia-smi CSV of processes";
+        source->of_processes = true;
+    }
     if (!smi_names_gpus(layout) && table->rounds.size > 1)
         source_note(source,
                     "It has no index or uuid; its rows come in rounds of %zu, which are read as that many GPUs.",

@@ -13,6 +13,7 @@ struct source_options {
     const char *columns; /* --columns: the names of a log's columns, joined by commas */
     int64_t period;      /* --period: the time between readings that have no clock */
     const char *host;    /* --host: the machine of all logs that name none */
+    bool machine_each;   /* each log of GPUs that names no machine is of another, whatever its format and dates */
     struct progress progress;
 };
 
@@ -41,6 +42,7 @@ struct source {
     int64_t first_time, last_time; /* of those with a date, as of its first GPU and as of now; 0 if none */
     const char *machine, *model;   /* the latter of its first GPU */
     size_t machine_number;
+    bool of_processes;
     uint64_t fingerprint; /* of its head */
 };
 

@@ -325,9 +325,31 @@ def test_each_gpu_of_a_log_is_a_workload(machine):
     assert {name: seat["busy_pct"] for name, seat in seats(result).items()} == {"gpu0": 10, "gpu1": 10, "gpu3": 100}
     assert seats(result)["gpu0"]["memory"] == pytest.approx(1.1 * (27000 - 820) * MIB)
     assert "gpu2 was never used" in " ".join(result["notes"])
-    assert len(seats(machine.json("plan", "gpu.log", "gpu.log"))) == 6
+    assert len(seats(machine.json("plan", "gpu.log", "gpu.log"))) == 3
     assert seats(machine.json("plan", save(machine, "\n".join(rows[1:]), "bare.csv"))) == seats(result)
     assert "without noheader" in machine.refusal("plan", save(machine, "10, 20, 30\n40, 50, 60\n", "numbers.csv"))
+
+
+@pytest.mark.parametrize("key", ["uuid", "index"])
+def test_logs_of_one_machine_count_once_and_those_of_several_add_up(machine, key):
+    def log(name, header, row, day=1):
+        rows = [f"2026/01/0{day} 10:00:0{second}.000, {row.format(gpu)}" for second in range(9) for gpu in (0, 1)]
+        return save(machine, "\n".join([f"timestamp, {header}", *rows, ""]), name)
+
+    def gpus(name, day):
+        label = f"GPU-{name}{{0}}" if key == "uuid" else "{0}"
+        header = f"{key}, index, name, utilization.gpu [%], memory.used [MiB]".replace("index, index", "index")
+        return log(f"{name}.csv", header, f"{label}, {'{0}, ' * (key == 'uuid')}NVIDIA L4, 30 %, 9000 MiB", day)
+
+    def planned(*files):
+        return seats(machine.json("plan", "--gpu", "L4", *files))
+
+    apps = log("apps.csv", "gpu_uuid, pid, process_name, used_gpu_memory [MiB]", "GPU-a{}, 7, python, 8900 MiB")
+    first, next_day = gpus("a", 1), gpus("b", 2)
+    assert planned(first, apps) == planned(apps, first) == planned(first)
+    assert sorted(planned(first, apps, next_day)) == ["a-gpu0", "a-gpu1", "b-gpu0", "b-gpu1"]
+    dmon = save(machine, "# gpu    sm    fb\n" + "    0    30  9000\n" * 9, "c.log")
+    assert sorted(planned(first, dmon)) == ["a-gpu0", "a-gpu1", "c-gpu0"]
 
 
 def test_an_answer_of_prometheus_is_a_log(machine):

@@ -37,15 +37,12 @@ static int read_document(const char *path, struct demands *demands, struct error
     return measured_read_status(path, status, demands, err);
 }
 
-static int read_log(const char *path, struct input *input, bool several, struct demands *demands, struct error *err)
+static int read_log(struct input *input, struct usage *logs, struct error *err)
 {
-    const char *name = strrchr(path, '/') ? strrchr(path, '/') + 1 : path, *dot = strrchr(name, '.');
-    const char *prefix =
-        several ? demands_text(demands, "%.*s-", (int)(dot ? (size_t)(dot - name) : strlen(name)), name) : "";
-    return measured_read_log(input, prefix, demands, err);
+    return sources_read_input(logs, input, &(struct source_options){.machine_each = true}, err);
 }
 
-int input_read(const char *path, bool several, struct demands *demands, struct error *err)
+static int read_file(const char *path, struct usage *logs, struct demands *demands, struct error *err)
 {
     struct input *input;
     if (is_document(path))
@@ -55,12 +52,12 @@ int input_read(const char *path, bool several, struct demands *demands, struct e
     AUTO(csv_close) struct csv *csv = csv_over(input);
     enum likeness likeness = sources_judge(input_ahead(input));
     if (likeness == LIKE_SURELY && !list_is_sure(input_ahead(input)))
-        return read_log(path, input, several, demands, err);
+        return read_log(input, logs, err);
     if (list_find_header(csv, demands, err) == 0)
         return list_read_rows(csv, demands, err);
     if (err->code != ENOENT)
         return -1;
-    if (likeness == LIKE_PERHAPS && read_log(path, input, several, demands, err) == 0)
+    if (likeness == LIKE_PERHAPS && read_log(input, logs, err) == 0)
         return 0;
     return err->code != ENOENT
                ? -1
@@ -68,4 +65,15 @@ int input_read(const char *path, bool several, struct demands *demands, struct e
                            "%.100s has no header that gpudoze knows: a list of workloads needs the column 'name', "
                            "and nvidia-smi's log 'utilization.gpu' or 'memory.used', so write it without noheader",
                            csv_name(csv));
+}
+
+int inputs_read(char *const *paths, struct demands *demands, struct error *err)
+{
+    AUTO(usage_free) struct usage *logs = usage_create();
+    for (; *paths; paths++)
+        if (read_file(*paths, logs, demands, err) < 0)
+            return -1;
+    if (!logs->origins.size)
+        return 0;
+    return sources_finish(logs, err) < 0 ? -1 : measured_read_logs(logs, demands, err);
 }

@@ -3,5 +3,5 @@
 
 #include "analysis/plan/demand.h"
 
-/* With `several` files, the GPUs of a log are named after it. */
-int input_read(const char *path, bool several, struct demands *demands, struct error *err);
+/* `paths` ends with NULL. The logs among them are read as one, so that a GPU which is in several counts once. */
+int inputs_read(char *const *paths, struct demands *demands, struct error *err);

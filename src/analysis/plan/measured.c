@@ -1,9 +1,9 @@
 #include "analysis/plan/measured.h"
 
 #include "analysis/plan/rules.h"
+#include "analysis/report/fleet.h"
 #include "base/clock.h"
 #include "base/units.h"
-#include "sources/source.h"
 #include "wire/spec.h"
 
 #include <errno.h>
@@ -111,13 +111,26 @@ static double peak_memory(const struct subject *gpu)
     return track ? fmax(subject_sum(gpu, GAUGE_MEMORY, 0, 0, UINT32_MAX).peak, track->last) : NAN;
 }
 
-static int add_logged(const char *origin, const char *prefix, const struct subject *gpu, struct demands *demands,
+/* A machine with no name goes by that of its log, of which the stem is enough. */
+static struct span machine_name(const struct usage *logs, const struct subject *board)
+{
+    const char *host = board->host ? board->host : "";
+    for (size_t i = 0; i < BUFFER_COUNT(&logs->origins, struct origin *); i++) {
+        if (strcmp(host, BUFFER_ITEMS(&logs->origins, struct origin *)[i]->name) != 0)
+            continue;
+        const char *name = strrchr(host, '/') ? strrchr(host, '/') + 1 : host, *dot = strrchr(name, '.');
+        return (struct span){name, dot ? (size_t)(dot - name) : strlen(name)};
+    }
+    return span_of(host);
+}
+
+static int add_logged(const char *origin, struct span machine, const struct subject *gpu, struct demands *demands,
                       struct error *err)
 {
-    const struct subject *board = gpu->parent ? gpu->parent : gpu;
+    const struct subject *board = subject_board(gpu);
     struct demand demand = DEMAND_DEFAULTS;
-    demand.name = demands_text(demands, "%.80s%.64s%sgpu%.48s%s%.16s", prefix, board->host ? board->host : "",
-                               board->host ? "-" : "", board->index ? board->index : board->id, gpu->parent ? "-" : "",
+    demand.name = demands_text(demands, "%.*s%sgpu%.48s%s%.16s", (int)lesser(machine.size, 80), machine.bytes,
+                               machine.size ? "-" : "", board->index ? board->index : board->id, gpu->parent ? "-" : "",
                                gpu->parent ? gpu->id : "");
     demand.origin = origin;
     double peak = peak_memory(gpu);
@@ -134,40 +147,33 @@ static int add_logged(const char *origin, const char *prefix, const struct subje
     return add(demands, &demand, peak, busy, err);
 }
 
-static bool has_instances(const struct usage *usage, const struct subject *board)
+static void note_log(const struct origin *log, struct demands *demands)
 {
-    SUBJECTS_EACH (subject, usage)
-        if (subject->kind == SUBJECT_GPU && subject->parent == board)
-            return true;
-    return false;
-}
-
-int measured_read_log(struct input *input, const char *prefix, struct demands *demands, struct error *err)
-{
-    AUTO(usage_free) struct usage *usage = usage_create();
-    if (sources_read_input(usage, input, &(struct source_options){0}, err) < 0 || sources_finish(usage, err) < 0)
-        return -1;
-    const struct origin *log = BUFFER_ITEMS(&usage->origins, struct origin *)[0];
-    const char *origin = demands_text(demands, "%s", log->name);
-    size_t gpus = 0;
-    SUBJECTS_EACH (subject, usage)
-        gpus += subject->kind == SUBJECT_GPU;
-    if (!gpus)
-        return error_set(err, ENODATA, "%s has no readings of a GPU", origin);
-    if (gpus > PLAN_MOST_REPLICAS)
-        return error_set(err, E2BIG, "%s has more than %d GPUs", origin, PLAN_MOST_REPLICAS);
     if (log->damaged)
-        demands_note(demands, "%s: lines that were damaged: %llu, the first being line %llu.", origin,
+        demands_note(demands, "%s: lines that were damaged: %llu, the first being line %llu.", log->name,
                      (unsigned long long)log->damaged, (unsigned long long)log->first_damaged_line);
     if (log->note)
-        demands_note(demands, "%s: %s", origin, log->note);
+        demands_note(demands, "%s: %s", log->name, log->note);
     demands->simulated |= log->simulated;
-    SUBJECTS_EACH (gpu, usage) {
-        if (gpu->kind != SUBJECT_GPU)
-            continue;
-        if (!gpu->parent && (gpu->memory > (double)demands->hardware.memory || !demands->hardware.memory))
-            hardware_identify(gpu->name ? gpu->name : "", (uint64_t)gpu->memory, &demands->hardware);
-        if (!has_instances(usage, gpu) && add_logged(origin, prefix, gpu, demands, err) < 0)
+}
+
+int measured_read_logs(const struct usage *logs, struct demands *demands, struct error *err)
+{
+    AUTO(fleet_free) struct fleet *fleet = fleet_create(logs);
+    struct origin *const *origins = BUFFER_ITEMS(&logs->origins, struct origin *);
+    size_t count = BUFFER_COUNT(&logs->origins, struct origin *);
+    const char *origin = demands_text(demands, "%s%s", origins[0]->name, count > 1 ? " with the other logs" : "");
+    if (!fleet->count)
+        return error_set(err, ENODATA, "%s has no readings of a GPU", origin);
+    if (fleet->count > PLAN_MOST_REPLICAS)
+        return error_set(err, E2BIG, "%s has more than %d GPUs", origin, PLAN_MOST_REPLICAS);
+    for (size_t i = 0; i < count; i++)
+        note_log(origins[i], demands);
+    for (const struct fleet_gpu *gpu = fleet->gpus; gpu < fleet->gpus + fleet->count; gpu++) {
+        const struct subject *board = subject_board(gpu->subject);
+        if (board->memory > (double)demands->hardware.memory || !demands->hardware.memory)
+            hardware_identify(board->name ? board->name : "", (uint64_t)board->memory, &demands->hardware);
+        if (!gpu->was_cut && add_logged(origin, machine_name(logs, board), gpu->subject, demands, err) < 0)
             return error_wrap(err, "%s", origin);
     }
     return 0;

@@ -182,6 +182,7 @@ static bool shows_process(struct span head)
 
 static int read_log(struct source *source, struct error *err)
 {
+    source->of_processes = true;
     struct reader reader = {.sees_processes = shows_process(input_ahead(source->input))};
     columns_open(&reader.columns, source, &dialect);
     int status;
