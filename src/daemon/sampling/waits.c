@@ -217,6 +217,12 @@ static void forget_absent(void)
         tree->present = false;
 }
 
+/* Reading every thread is the dearest part of a sample, so a holder that has gone quiet is read ever more rarely. */
+static bool is_due(const struct tree *tree, int64_t now)
+{
+    return now - tree->measured_at > (now - tree->used_at) / 4;
+}
+
 void waits_measure(struct sample *sample)
 {
     BUFFER_EACH (struct holder, holder, &sample->holders) {
@@ -224,7 +230,7 @@ void waits_measure(struct sample *sample)
         if (holder->gauges[GAUGE_BUSY] > 0 || holder->gauges[GAUGE_LAUNCHES] > 0)
             tree->used_at = sample->end;
         tree->present = tree->used_at && sample->end - tree->used_at < LATELY;
-        if (tree->present && tree->measured_at != sample->end)
+        if (tree->present && is_due(tree, sample->end))
             measure_tree(tree, holder, sample->end);
         if (tree->present)
             give_out(holder, tree, (double)(sample->end - sample->start));
