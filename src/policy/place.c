@@ -93,9 +93,10 @@ static struct prospect judge(struct round *round, const struct policy_workload *
     const struct policy_gpu *card = &round->policy->gpus[gpu];
     struct prospect prospect = {.gpu = gpu, .kin = sum.kin, .last_used = sum.last_used};
 
-    /* One whose size is only a guess makes do with what there is. */
+    /* One whose size is only a guess makes do with what there is, down to a third of the card. */
     bool is_new = from == POLICY_MAX_GPUS;
-    uint64_t least = greater(workload->slice, is_new ? 1 : shown_need(workload, from));
+    uint64_t least = greater(workload->slice, is_new ? greater(lesser(workload->expected, card->total / 3), 1)
+                                                     : shown_need(workload, from));
     uint64_t usable = excess(card->total, card->unavailable), most = excess(usable, sum.stuck);
     prospect.size = greater(least, lesser(is_new ? workload->expected : expected_need(round, workload, from), most));
     prospect.left = (int64_t)usable - (int64_t)sum.all;

@@ -52,7 +52,9 @@ class Browser:
 
     def call(self, method, **params):
         number = next(self._numbers)
-        self._process.stdin.write(json.dumps({"id": number, "method": method, "params": params} | self._session).encode() + b"\0")
+        self._process.stdin.write(
+            json.dumps({"id": number, "method": method, "params": params} | self._session).encode() + b"\0"
+        )
         self._process.stdin.flush()
         while (message := self._receive()).get("id") != number:
             pass
@@ -89,15 +91,17 @@ class Browser:
 def chromium():
     # It reads commands from descriptor 3, and answers on 4.
     launcher = ["sh", "-c", 'exec "$@" 3<&0 4>&1 </dev/null >/dev/null 2>&1', "sh", parts.program("chromium")]
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as home:
-        with subprocess.Popen(
+    with (
+        tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as home,
+        subprocess.Popen(
             [*launcher, *OPTIONS, f"--user-data-dir={home}"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env={"PATH": os.environ["PATH"], "HOME": home, "TMPDIR": home},
             start_new_session=True,
-        ) as process:
-            try:
-                yield Browser(process)
-            finally:
-                os.killpg(process.pid, signal.SIGKILL)
+        ) as process,
+    ):
+        try:
+            yield Browser(process)
+        finally:
+            os.killpg(process.pid, signal.SIGKILL)

@@ -153,4 +153,6 @@ gpu = Gpu()
 while not is_open(options.load_gate):
     time.sleep(0.005)
 loaded.set()
-threading.Event().wait()
+# Python runs signal handlers only here, and after a SIGCONT any thread may take the signal without waking this one.
+while True:
+    time.sleep(0.2)

@@ -163,9 +163,9 @@ def test_the_next_model_gets_memory_only_when_it_is_really_free(gateway, machine
     gateway.ask("small")
 
 
-def test_a_job_and_services_take_turns(gateway, machine):
+def test_a_job_and_services_of_its_priority_take_turns(gateway, machine):
     start(gateway, "ab", {"turn": "300ms"}, **IMPATIENT)
-    job = machine.run("job").hold(BIG)
+    job = machine.run("job", "--priority", "service").hold(BIG)
     job.do("load 1")
     with crowd(gateway, "a", 2, delay=0.01, **LIGHT) as clients:
         clients.wait_for_answers()
@@ -178,7 +178,7 @@ def test_a_job_and_services_take_turns(gateway, machine):
 
 def test_a_service_does_not_sit_out_the_turn_of_a_job(gateway, machine):
     start(gateway, "a", {"turn": "1h"}, **IMPATIENT)
-    job = machine.run("job").hold(BIG)
+    job = machine.run("job", "--priority", "service").hold(BIG)
     job.do("load 1")
     gateway.ask("a", gpu="verify")
     job.wait_for_progress()

@@ -38,6 +38,15 @@ def test_an_idle_card_is_preferred_to_a_busy_one(machine):
     sleeper.do("verify")
 
 
+def test_turns_are_preferred_to_a_card_that_an_outsider_has_all_but_filled(machine):
+    machine.simulate(cards=2)
+    machine.start_daemon(turn="100ms")
+    machine.outside().hold(104 * MIB)
+    programs = [busy(machine, name, "--gpus", "1") for name in "ab"]
+    assert gpus(machine, *"ab") == [[1], [1]]
+    finish_intact(*programs)
+
+
 def test_what_each_option_shows(machine):
     machine.simulate(cards=3)
     machine.start_daemon()

@@ -99,18 +99,12 @@ struct gpu {
 };
 
 /* What has happened, so that a test can tell that its worlds were eventful. */
-#define DEEDS(X)                                                                                              \
-    X(events)                                                                                                 \
-    X(rounds)                                                                                                 \
-    X(grants)                                                                                                 \
-    X(refusals)                                                                                               \
-    X(resumes)                                                                                                \
-    X(overlaps)                                                                                               \
-    X(restores)                                                                                               \
-    X(preemptions)                                                                                            \
-    X(setbacks)                                                                                               \
-    X(by_priority) X(reclaims) X(rescues) X(gangs) X(slices) X(owners) X(requests) X(guards) X(moves_unasked) \
-        X(moves_by_hand) X(moves_off_drained) X(failed_moves)
+// clang-format off
+#define DEEDS(X) \
+    X(events) X(rounds) X(grants) X(refusals) X(resumes) X(overlaps) X(restores) X(preemptions) \
+    X(setbacks) X(by_priority) X(reclaims) X(rescues) X(gangs) X(slices) X(owners) X(requests) \
+    X(guards) X(moves_unasked) X(moves_by_hand) X(moves_off_drained) X(failed_moves)
+// clang-format on
 
 struct tally {
 #define X(name) uint64_t name;
