@@ -46,3 +46,13 @@ char *arena_copy(struct arena *arena, struct span span)
     char *copy = arena_allocate(arena, span.size + 1, 1);
     return span.size ? memcpy(copy, span.bytes, span.size) : copy;
 }
+
+char *arena_printf(struct arena *arena, const char *format, ...)
+{
+    AUTO(buffer_free) struct buffer text = {0};
+    va_list arguments;
+    va_start(arguments, format);
+    buffer_vprintf(&text, format, arguments);
+    va_end(arguments);
+    return arena_copy(arena, buffer_span(&text));
+}

@@ -17,3 +17,4 @@ void *arena_grow(struct arena *arena, void *array, size_t count, size_t size);
 
 /* A terminated copy. */
 char *arena_copy(struct arena *arena, struct span span);
+char *arena_printf(struct arena *arena, const char *format, ...) __attribute__((format(printf, 2, 3)));

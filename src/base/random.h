@@ -15,5 +15,6 @@ static inline uint64_t random_next(uint64_t *seed)
 /* Both ends included. */
 static inline uint64_t random_in(uint64_t *seed, uint64_t least, uint64_t most)
 {
-    return least + random_next(seed) % (most - least + 1);
+    uint64_t bits = random_next(seed), count = most - least + 1;
+    return count ? least + bits % count : bits;
 }

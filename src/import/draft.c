@@ -3,16 +3,6 @@
 #include "base/json.h"
 #include "config/service.h"
 
-const char *draft_print(struct draft *draft, const char *format, ...)
-{
-    AUTO(buffer_free) struct buffer text = {0};
-    va_list arguments;
-    va_start(arguments, format);
-    buffer_vprintf(&text, format, arguments);
-    va_end(arguments);
-    return arena_copy(draft->reading.arena, buffer_span(&text));
-}
-
 bool draft_is_overfull(const struct draft *draft)
 {
     /* No comment is shorter than a note's own bytes. */

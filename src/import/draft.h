@@ -50,7 +50,7 @@ bool draft_accepts(struct draft *draft, const struct model *model, const struct 
 /* If so, sets it for the model, or without one in `defaults`. */
 void draft_set(struct draft *draft, struct model *model, const struct item *source, const char *key, struct item value);
 
-const char *draft_print(struct draft *draft, const char *format, ...) __attribute__((format(printf, 2, 3)));
+#define draft_print(draft, ...) arena_printf((draft)->reading.arena, __VA_ARGS__)
 
 #define EMPTY_MAP ((struct item){.kind = ITEM_MAP, .text = ""})
 #define EMPTY_LIST ((struct item){.kind = ITEM_LIST, .text = ""})

@@ -125,5 +125,5 @@ double subject_mean(const struct subject *subject, enum gauge gauge)
 
 double subject_empty_memory(const struct subject *gpu)
 {
-    return gpu->memory > 0 ? fmin(GIB, 0.03 * gpu->memory) : GIB / 2;
+    return gpu->memory > 0 ? fmin(GIB, 0.03 * gpu->memory) : 512 * MIB;
 }

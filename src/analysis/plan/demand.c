@@ -24,16 +24,6 @@ int demands_add(struct demands *demands, const struct demand *demand, struct err
     return 0;
 }
 
-const char *demands_text(struct demands *demands, const char *format, ...)
-{
-    AUTO(buffer_free) struct buffer text = {0};
-    va_list arguments;
-    va_start(arguments, format);
-    buffer_vprintf(&text, format, arguments);
-    va_end(arguments);
-    return arena_copy(demands->arena, buffer_span(&text));
-}
-
 int share_parse(const char *text, double *share, struct error *err)
 {
     char *end;

@@ -56,7 +56,7 @@ void demands_free(struct demands *demands);
 int demands_add(struct demands *demands, const struct demand *demand, struct error *err);
 
 /* Text that lives as long as the demands. */
-const char *demands_text(struct demands *demands, const char *format, ...) __attribute__((format(printf, 2, 3)));
+#define demands_text(demands, ...) arena_printf((demands)->arena, __VA_ARGS__)
 
 #define demands_note(demands, ...) \
     words_add(&(demands)->notes, (demands)->arena, span_of(demands_text(demands, __VA_ARGS__)))

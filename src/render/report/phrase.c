@@ -51,16 +51,6 @@ double figure(const json_t *object, const char *key)
     return json_is_number(object) ? json_number_value(object) : NAN;
 }
 
-const char *phrase(const struct sheet *sheet, const char *format, ...)
-{
-    AUTO(buffer_free) struct buffer text = {0};
-    va_list arguments;
-    va_start(arguments, format);
-    buffer_vprintf(&text, format, arguments);
-    va_end(arguments);
-    return arena_copy(sheet->arena, buffer_span(&text));
-}
-
 const char *phrase_join(const struct sheet *sheet, const char *first, const char *between, const char *second)
 {
     return first && second ? phrase(sheet, "%s%s%s", first, between, second) : first ? first : second;

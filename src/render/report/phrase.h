@@ -23,7 +23,7 @@ void sheet_close(struct sheet *sheet);
 /* NAN if it is no number. A key may be a path of two, such as "latency.p99". */
 double figure(const json_t *object, const char *key);
 
-const char *phrase(const struct sheet *sheet, const char *format, ...) __attribute__((format(printf, 2, 3)));
+#define phrase(sheet, ...) arena_printf((sheet)->arena, __VA_ARGS__)
 
 /* Either may be NULL. */
 const char *phrase_join(const struct sheet *sheet, const char *first, const char *between, const char *second);
