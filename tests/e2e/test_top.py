@@ -9,7 +9,7 @@ import signal
 import parts
 import pytest
 from machine import SMALL
-from processes import alive, run_state, stop, wait_until
+from processes import alive, run_state, send_signal, stop, wait_until
 from sharing import PATIENT, begin_asking, busy, wait_for_reason
 
 QUICK = {"sample_period": "200ms"}
@@ -21,6 +21,7 @@ class Terminal:
 
     def __init__(self, machine, width, height, language):
         self.machine = machine
+        self.top = None
         self.command = [parts.program("tmux"), "-u", "-f", "/dev/null", "-S", machine.folder / "tmux"]
         shell = ["env", f"LC_ALL={language}", "PS1=ready> ", "dash", "-i"]
         self.tmux("new-session", "-d", "-x", width, "-y", height, *shell)
@@ -39,7 +40,8 @@ class Terminal:
         top = shlex.quote(str(self.machine.build / "gpudoze"))
         self.press(f"stty -g >modes; sh -c 'echo $$ >pid; exec \"$@\"' sh {top} top --interval 100ms", "Enter")
         self.wait_for("q quits")
-        return int((self.machine.folder / "pid").read_text())
+        self.top = int((self.machine.folder / "pid").read_text())
+        return self.top
 
     def wait_for(self, pattern):
         """Returns the screen."""
@@ -48,6 +50,13 @@ class Terminal:
 
     def resize(self, width, height):
         self.tmux("resize-window", "-x", width, "-y", height)
+
+    def close(self):
+        """A hang-up comes with a SIGCONT, which hangs a leak check, so `top` must have gone by then."""
+        if self.top:
+            send_signal(self.top, signal.SIGTERM)
+            wait_until(lambda: not alive(self.top), "top to end")
+        self.tmux("kill-server")
 
     def assert_restored(self):
         wait_until(lambda: self.tmux("display", "-p", "#{alternate_on}#{cursor_flag}") == "01\n", "the usual screen")
@@ -65,7 +74,7 @@ def terminal(machine):
 
     yield open_terminal
     for each in opened:
-        each.tmux("kill-server")
+        each.close()
 
 
 def test_in_a_pipe_it_prints_everything_once(gateway, machine, jobs):
