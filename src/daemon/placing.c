@@ -5,6 +5,8 @@
 #include "daemon/movers.h"
 #include "daemon/record.h"
 
+#include <ctype.h>
+
 /* How long the processes of one workload may take to follow each other into CUDA. */
 #define SETTLED_FOR (10 * SECOND)
 
@@ -74,17 +76,10 @@ static uint64_t pinned_gpus(const char *list)
     uint64_t gpus = 0;
     for (struct span rest = span_of(list); rest.size;) {
         struct span word = span_trim(span_take(&rest, ','));
-        uint64_t found = 0;
-        for (size_t gpu = 0; gpu < node.cards.count; gpu++) {
-            char index[24];
-            snprintf(index, sizeof index, "%zu", gpu);
-            if ((span_is(word, index) && all_alike() && indexes_are_ours()) ||
-                (word.size > 4 && strncasecmp(node.cards.items[gpu].uuid, word.bytes, word.size) == 0))
-                found |= gpu_bit(gpu);
-        }
-        if (gpus_count(found) != 1)
+        int gpu = cards_lookup(&node.cards, word);
+        if (gpu == NO_GPU || (isdigit((unsigned char)*word.bytes) && !(all_alike() && indexes_are_ours())))
             return 0;
-        gpus |= found;
+        gpus |= gpu_bit((size_t)gpu);
     }
     return gpus;
 }
